@@ -1,0 +1,154 @@
+//! Allocation traces: `alloc,ID,BYTES`, `free,ID,` and `step,,` under the header `op,id,size`.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::Path;
+
+use crate::table::Table;
+use crate::{Error, quoted};
+
+/// The columns that make a table a trace.
+pub const COLUMNS: &[&[&str]] = &[&["op"], &["id"], &["size"]];
+/// The most bytes in one block, and live at once.
+pub const MAX_BYTES: u64 = 1 << 62;
+/// The largest alignment.
+pub const MAX_ALIGN: u32 = 2 << 20;
+
+/// One row of a trace. Blocks are numbered from 0 in the order of their allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The block is allocated.
+    Alloc(u32),
+    /// The block is freed.
+    Free(u32),
+    /// An iteration of the program ends.
+    Step,
+}
+
+/// What one allocation asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Its id in the file.
+    pub id: Box<str>,
+    /// Bytes.
+    pub size: u64,
+    /// A power of two; 1 where the file gives none.
+    pub align: u32,
+    /// Whether it must read as zero.
+    pub zeroed: bool,
+    /// The line that allocates it.
+    pub line: u64,
+}
+
+/// A valid trace: each block is allocated once, and freed at most once, later.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    /// The rows, in order.
+    pub events: Vec<Event>,
+    /// The blocks that the events number.
+    pub blocks: Vec<Block>,
+    /// The most bytes live at once.
+    pub peak_live_bytes: u64,
+}
+
+impl Trace {
+    /// Reads and checks a file.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::from_table(Table::open(path, &[COLUMNS])?)
+    }
+
+    /// Reads and checks the rows of a table that has [`COLUMNS`].
+    pub fn from_table(mut table: Table<'_>) -> Result<Self, Error> {
+        let mut reader = Reader::new(&table)?;
+        while table.advance()? {
+            let event = reader.event(&table)?;
+            reader.trace.events.push(event);
+        }
+        Ok(reader.trace)
+    }
+}
+
+struct Reader {
+    op: usize,
+    id: usize,
+    size: usize,
+    align: Option<usize>,
+    zeroed: Option<usize>,
+    /// Each id's block, and the line that freed it.
+    known: HashMap<Box<str>, (u32, Option<u64>)>,
+    live_bytes: u64,
+    trace: Trace,
+}
+
+impl Reader {
+    fn new(table: &Table<'_>) -> Result<Self, Error> {
+        let column =
+            |name| table.column(&[name]).ok_or_else(|| table.error(format!("no column is named {name}")));
+        Ok(Self {
+            op: column("op")?,
+            id: column("id")?,
+            size: column("size")?,
+            align: table.column(&["align"]),
+            zeroed: table.column(&["zeroed"]),
+            known: HashMap::new(),
+            live_bytes: 0,
+            trace: Trace::default(),
+        })
+    }
+
+    fn event(&mut self, row: &Table<'_>) -> Result<Event, Error> {
+        match row.text(self.op) {
+            op if op.eq_ignore_ascii_case("alloc") => self.alloc(row).map(Event::Alloc),
+            op if op.eq_ignore_ascii_case("free") => self.free(row).map(Event::Free),
+            op if op.eq_ignore_ascii_case("step") => Ok(Event::Step),
+            op => Err(row.error(format!("the op {} is not alloc, free or step", quoted(op)))),
+        }
+    }
+
+    fn id<'r>(&self, row: &'r Table<'_>) -> Result<&'r str, Error> {
+        Some(row.text(self.id)).filter(|id| !id.is_empty()).ok_or_else(|| row.error("the row has no id"))
+    }
+
+    fn alloc(&mut self, row: &Table<'_>) -> Result<u32, Error> {
+        let id = self.id(row)?;
+        let size: u64 = row.number(self.size)?;
+        if size > MAX_BYTES - self.live_bytes {
+            return Err(row.error(format!("the size {size} is too large: at most 2^62 bytes may be live")));
+        }
+        let align = row.optional_number::<u32>(self.align)?.unwrap_or(1).max(1);
+        if !align.is_power_of_two() || align > MAX_ALIGN {
+            return Err(row.error(format!("the align {align} is not a power of two up to {MAX_ALIGN}")));
+        }
+        let zeroed = match row.text(self.zeroed).to_ascii_lowercase().as_str() {
+            "" | "0" | "false" | "no" => false,
+            "1" | "true" | "yes" => true,
+            other => return Err(row.error(format!("zeroed is {}, not 0 or 1", quoted(other)))),
+        };
+        let number = self.trace.blocks.len() as u32;
+        match self.known.entry(id.into()) {
+            Entry::Vacant(entry) => entry.insert((number, None)),
+            Entry::Occupied(entry) => {
+                let first = self.trace.blocks[entry.get().0 as usize].line;
+                return Err(
+                    row.error(format!("the id {} is repeated: line {first} allocates it", quoted(id)))
+                );
+            }
+        };
+        self.trace.blocks.push(Block { id: id.into(), size, align, zeroed, line: row.line() });
+        self.live_bytes += size;
+        self.trace.peak_live_bytes = self.trace.peak_live_bytes.max(self.live_bytes);
+        Ok(number)
+    }
+
+    fn free(&mut self, row: &Table<'_>) -> Result<u32, Error> {
+        let id = self.id(row)?;
+        let Some((number, freed)) = self.known.get_mut(id) else {
+            return Err(row.error(format!("the id {} is unknown: no earlier row allocates it", quoted(id))));
+        };
+        if let Some(first) = freed.replace(row.line()) {
+            return Err(row.error(format!("the id {} is freed twice: line {first} frees it", quoted(id))));
+        }
+        self.live_bytes -= self.trace.blocks[*number as usize].size;
+        Ok(*number)
+    }
+}
