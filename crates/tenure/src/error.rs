@@ -1,0 +1,122 @@
+use std::{fmt, io};
+
+use crate::{ByteSize, Place};
+
+/// A result whose error is tenure's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Whatever it was called on is unchanged and still works.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// The memory could not be had.
+    OutOfMemory(OutOfMemory),
+    /// The size overflows, or is more than [`Request::MAX_BYTES`](crate::Request::MAX_BYTES).
+    TooLarge,
+    /// The alignment is not a power of two up to [`Request::MAX_ALIGN`](crate::Request::MAX_ALIGN).
+    BadAlignment(usize),
+    /// The address is not the start of a live block: it is null, foreign, interior or freed.
+    UnknownAddress(usize),
+    /// The registry already has this address.
+    AlreadyRegistered(usize),
+    /// The host cannot read or write memory in this place.
+    NotOnHost(Place),
+    /// The buffer has not been zeroed, filled or copied into.
+    Uninitialised,
+    /// A type, range or shape does not fit a buffer.
+    Mismatch(String),
+    /// A setting is misspelt or absurd.
+    #[non_exhaustive]
+    Setting {
+        /// The setting.
+        name: String,
+        /// What it was given.
+        value: String,
+        /// What is wrong with that.
+        reason: String,
+    },
+    /// The manager has no back end for this place.
+    NoBackend(Place),
+    /// The manager's pool for this place is already made.
+    AlreadyConfigured(Place),
+    /// The pool is already recording a trace.
+    AlreadyRecording,
+    /// The back end failed at something other than providing memory.
+    Backend(io::Error),
+}
+
+impl Error {
+    pub(crate) fn setting(name: &str, value: impl ToString, reason: impl ToString) -> Self {
+        Self::Setting { name: name.to_owned(), value: value.to_string(), reason: reason.to_string() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfMemory(report) => report.fmt(f),
+            Self::TooLarge => {
+                f.write_str("the size overflows, or is more than the 64 TiB that a block may have")
+            }
+            Self::BadAlignment(align) => write!(f, "the alignment {align} is not a power of two up to 2 MiB"),
+            Self::UnknownAddress(address) => write!(f, "{address:#x} is not the start of a live block"),
+            Self::AlreadyRegistered(address) => write!(f, "{address:#x} is already in the registry"),
+            Self::NotOnHost(place) => write!(f, "the host cannot read or write the memory of {place}"),
+            Self::Uninitialised => {
+                f.write_str("the buffer is uninitialised: zero it, fill it or copy into it")
+            }
+            Self::Mismatch(what) => f.write_str(what),
+            Self::Setting { name, value, reason } => write!(f, "bad {name} {value:?}: {reason}"),
+            Self::NoBackend(place) => write!(f, "no back end is configured for {place}"),
+            Self::AlreadyConfigured(place) => write!(f, "the pool for {place} is already made"),
+            Self::AlreadyRecording => f.write_str("the pool is already recording a trace"),
+            Self::Backend(error) => write!(f, "the back end failed: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A request that could not be met, and the state of its pool. Live and cached bytes add up to
+/// reserved bytes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OutOfMemory {
+    /// The pool's place.
+    pub place: Place,
+    /// What was asked for.
+    pub requested_bytes: usize,
+    /// What live blocks asked for.
+    pub live_bytes: usize,
+    /// What the pool held besides, and could not use for this request.
+    pub cached_bytes: usize,
+    /// What the pool held in all.
+    pub reserved_bytes: usize,
+    /// What ran out.
+    pub shortage: Shortage,
+}
+
+/// What ran out.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Shortage {
+    /// The pool's own limit, of this many bytes.
+    Limit(usize),
+    /// The back end refused, with this error.
+    Backend(io::Error),
+    /// The system had no memory for the pool's records.
+    Records,
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = |bytes: usize| ByteSize(bytes as u64);
+        write!(f, "out of {} memory: asked for {}", self.place, size(self.requested_bytes))?;
+        write!(f, " with {} live and {} cached; ", size(self.live_bytes), size(self.cached_bytes))?;
+        match &self.shortage {
+            Shortage::Limit(limit) => write!(f, "the pool's limit is {}", size(*limit)),
+            Shortage::Backend(error) => write!(f, "the back end refused: {error}"),
+            Shortage::Records => f.write_str("the system has no memory for the pool's records"),
+        }
+    }
+}

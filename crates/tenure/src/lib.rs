@@ -1,0 +1,25 @@
+#![doc = include_str!("../../../README.md")]
+
+pub mod backend;
+mod buffer;
+mod error;
+mod manager;
+mod place;
+mod pool;
+mod registry;
+mod settings;
+mod size;
+mod sys;
+
+pub use buffer::{Buffer, SharedBuffer};
+pub use bytemuck::Pod;
+pub use error::{Error, OutOfMemory, Result, Shortage};
+#[cfg(feature = "half")]
+pub use half;
+pub use manager::Manager;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
+pub use place::Place;
+pub use pool::{Pool, PoolBuilder, Recording, Request, Stats};
+pub use registry::Registry;
+pub use size::ByteSize;

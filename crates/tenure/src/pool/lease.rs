@@ -1,0 +1,96 @@
+//! A block that keeps its pool alive, without a shared count on every call.
+//!
+//! While the pool has handles, they keep its engine alive, and leases are only counted in the
+//! threads' caches. The last handle turns that count into references, one for each lease, and marks
+//! every cache as orphaned. A lease that ends in an orphaned cache gives up its reference.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::directory::Holder;
+use super::engine::Engine;
+use super::store::source::pointer;
+use super::{Pool, Request};
+use crate::Result;
+use crate::backend::Backend;
+
+/// What the handles of a pool share.
+pub(super) struct Owner(pub Arc<Engine>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let (mut sweep, mut store) = self.0.drained();
+        let leases: isize = sweep.caches.iter().map(|cache| cache.leases).sum();
+        (0..leases).for_each(|_| std::mem::forget(self.0.clone()));
+        sweep.caches.iter_mut().for_each(|cache| cache.orphaned = true);
+        if leases > 0 {
+            store.trim();
+        }
+    }
+}
+
+pub(crate) struct Lease {
+    engine: *const Engine,
+    start: usize,
+    size: usize,
+}
+
+// SAFETY: the engine is shared between threads, and the lease only calls it.
+unsafe impl Send for Lease {}
+// SAFETY: as above.
+unsafe impl Sync for Lease {}
+
+impl Lease {
+    #[inline]
+    pub fn new(pool: &Pool, request: Request) -> Result<Self> {
+        let lent = pool.engine().allocate(request, Holder::Lease)?;
+        Ok(Self { engine: Arc::as_ptr(&pool.owner.0), start: lent.start, size: lent.size })
+    }
+
+    #[inline]
+    fn engine(&self) -> &Engine {
+        // SAFETY: until the lease ends, a handle of the pool or its own reference keeps the engine.
+        unsafe { &*self.engine }
+    }
+
+    #[inline]
+    pub fn address(&self) -> NonNull<u8> {
+        pointer(self.start)
+    }
+
+    /// The allocated size.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.engine().backend
+    }
+
+    /// False if there is no room.
+    pub fn resize_in_place(&mut self, bytes: usize) -> bool {
+        let resized = self.engine().resize_in_place(self.start, Holder::Lease, bytes, 0).ok().flatten();
+        resized.map(|size| self.size = size).is_some()
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        let engine = self.engine();
+        let claimed = engine.claim(self.start, Holder::Lease);
+        let mut cache = engine.shards.mine();
+        if let Some((block, kind)) = claimed {
+            engine.take_back(&mut cache, block, kind);
+        }
+        cache.leases -= 1;
+        let orphaned = cache.orphaned;
+        // Unless orphaned, the engine may be gone as soon as the cache is unlocked.
+        drop(cache);
+        if orphaned {
+            // SAFETY: the last handle made a reference for this lease, and it is given up once.
+            drop(unsafe { Arc::from_raw(self.engine) });
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The environment variables that configure a pool.
+
+use std::time::Duration;
+
+use crate::{Error, PoolBuilder, Result, size};
+
+const PREFIX: &str = "TENURE_";
+const NAMES: [&str; 3] = ["TENURE_LIMIT", "TENURE_CACHE_LIMIT", "TENURE_DECAY"];
+
+pub(crate) fn apply(mut builder: PoolBuilder) -> Result<PoolBuilder> {
+    for (name, value) in std::env::vars_os() {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        if value.is_empty() {
+            continue;
+        }
+        let refuse = |reason: &str| Error::setting(&name, &value, reason);
+        let bytes =
+            || size::parse(&value).map(|bytes| bytes.try_into().unwrap_or(usize::MAX)).map_err(refuse);
+        builder = match &*name {
+            "TENURE_LIMIT" => builder.limit(bytes()?),
+            "TENURE_CACHE_LIMIT" => builder.cache_limit(bytes()?),
+            "TENURE_DECAY" => builder.decay(decay(&value).ok_or_else(|| refuse("expected seconds, or off"))?),
+            other => match misspelling_of(other) {
+                Some(meant) => return Err(refuse(&format!("no such setting; did you mean {meant}?"))),
+                None => continue,
+            },
+        };
+        if let Err(Error::Setting { reason, .. }) = builder.check() {
+            return Err(refuse(&reason));
+        }
+    }
+    Ok(builder)
+}
+
+fn decay(text: &str) -> Option<Option<Duration>> {
+    if text.eq_ignore_ascii_case("off") {
+        return Some(None);
+    }
+    Duration::try_from_secs_f64(text.trim().trim_end_matches('s').parse().ok()?).ok().map(Some)
+}
+
+/// Only near misses count, so that other programs may use the prefix too.
+fn misspelling_of(name: &str) -> Option<&'static str> {
+    let name = name.to_ascii_uppercase();
+    let is_near = |known: &&str| {
+        let subject = &known[PREFIX.len()..];
+        strsim::osa_distance(&name, known) <= 2 || name.starts_with(PREFIX) && name.contains(subject)
+    };
+    NAMES.into_iter().rev().find(is_near)
+}

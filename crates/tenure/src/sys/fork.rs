@@ -1,0 +1,83 @@
+//! Holds every lock across `fork`, so that a child never inherits one from a thread that it lacks.
+
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+
+use once_cell::race::OnceBox;
+
+use super::lock::Lock;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Parent,
+    Child,
+}
+
+pub(crate) trait Member: Send + Sync + 'static {
+    /// Holds all of the member's locks.
+    fn freeze(&self);
+    /// Releases them.
+    fn thaw(&self, side: Side);
+}
+
+struct Enrolled {
+    member: Weak<dyn Member>,
+    frozen: Option<Arc<dyn Member>>,
+}
+
+static MEMBERS: OnceBox<Lock<Vec<Enrolled>>> = OnceBox::new();
+
+thread_local! {
+    /// Threads that race to enrol first each install the handlers. Only the outermost call acts.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(crate) fn enrol<M: Member>(member: &Arc<M>) {
+    let members = MEMBERS.get_or_init(|| Box::new(Lock::new(Vec::new())));
+    static INSTALLED: OnceBox<()> = OnceBox::new();
+    INSTALLED.get_or_init(|| {
+        install_handlers();
+        Box::new(())
+    });
+    let mut members = members.lock();
+    if members.len() == members.capacity() {
+        members.retain(|enrolled| enrolled.member.strong_count() > 0);
+    }
+    members.push(Enrolled { member: Arc::<M>::downgrade(member), frozen: None });
+}
+
+#[cfg(unix)]
+fn install_handlers() {
+    extern "C" fn in_parent() {
+        thaw(Side::Parent);
+    }
+    extern "C" fn in_child() {
+        thaw(Side::Child);
+    }
+    // SAFETY: the handlers are safe functions.
+    unsafe { libc::pthread_atfork(Some(freeze), Some(in_parent), Some(in_child)) };
+}
+
+#[cfg(not(unix))]
+fn install_handlers() {}
+
+/// Newest first: a member may call one that is older, such as a pool under a back end, while locked.
+extern "C" fn freeze() {
+    if let (0, Some(members)) = (DEPTH.replace(DEPTH.get() + 1), MEMBERS.get()) {
+        let mut members = members.lock();
+        for enrolled in members.iter_mut().rev() {
+            enrolled.frozen = enrolled.member.upgrade().inspect(|member| member.freeze());
+        }
+        members.suspend();
+    }
+}
+
+fn thaw(side: Side) {
+    if DEPTH.replace(DEPTH.get() - 1) == 1
+        && let Some(mut members) = MEMBERS.get().and_then(Lock::resume)
+    {
+        for member in members.iter_mut().filter_map(|enrolled| enrolled.frozen.take()) {
+            member.thaw(side);
+        }
+    }
+}
