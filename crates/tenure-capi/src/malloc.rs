@@ -1,0 +1,60 @@
+//! The process's default host pool.
+
+use std::ffi::c_void;
+use std::io::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tenure::{Error, Manager, Place, Pool, Request};
+
+use crate::boundary::{Failure, block, status};
+
+/// These functions return no status, so the first fault of each kind is also printed.
+#[cold]
+fn print_once(printed: &AtomicBool, context: &str, error: Error) -> Failure {
+    if !printed.swap(true, Relaxed) {
+        let _ = writeln!(std::io::stderr(), "tenure: {context}: {error}");
+    }
+    error.into()
+}
+
+#[inline]
+pub fn default_pool() -> Result<&'static Pool, Failure> {
+    static PRINTED: AtomicBool = AtomicBool::new(false);
+    Manager::global()
+        .pool(Place::Host)
+        .map_err(|error| print_once(&PRINTED, "there is no default pool", error))
+}
+
+/// Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
+/// TENURE_LIMIT, TENURE_CACHE_LIMIT and TENURE_DECAY configure that pool.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_malloc(bytes: usize) -> *mut c_void {
+    block(|| Ok(default_pool()?.allocate_raw(bytes)?))
+}
+
+/// Allocates zeros from the default pool. Fresh pages cost nothing until they are used.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_calloc(count: usize, size: usize) -> *mut c_void {
+    block(|| Ok(default_pool()?.allocate_raw(Request::new(count.saturating_mul(size)).zeroed(true))?))
+}
+
+/// Frees a block of the default pool. Null does nothing. Any other bad address is counted, printed
+/// the first time, and ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenure_free(block: *mut c_void) {
+    static PRINTED: AtomicBool = AtomicBool::new(false);
+    if !block.is_null() {
+        status(|| {
+            // SAFETY: the caller gives up the block.
+            let freed = unsafe { default_pool()?.free_raw(block.cast()) };
+            freed.map_err(|error| print_once(&PRINTED, "ignoring a bad free, and any later ones", error))
+        });
+    }
+}
+
+/// Gives the default pool's free memory back to the system.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_trim() {
+    status(|| default_pool().map(Pool::trim));
+}
