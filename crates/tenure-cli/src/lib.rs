@@ -1,0 +1,52 @@
+//! The `tenure` command: arguments, tables and pictures. Internal: this Rust interface may change.
+
+mod failure;
+mod output;
+mod progress;
+mod replay;
+mod svg;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+/// A tensor memory manager for machine-learning runtimes.
+#[derive(Parser)]
+#[command(
+    name = "tenure",
+    version,
+    after_help = "Exit status: 0 success, 1 a negative answer, 2 bad input or usage."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an allocation trace through tenure and through the system allocator
+    Replay(replay::Arguments),
+    /// One allocator's share of `replay`, in a process of its own
+    #[command(hide = true)]
+    ReplayWorker(replay::WorkerArguments),
+}
+
+/// Runs the command and returns its exit status. `itself` is the command line that starts it again.
+pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = match Arguments::try_parse_from(["tenure".into()].into_iter().chain(arguments)) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    let outcome = match arguments.command {
+        Command::Replay(arguments) => replay::run(itself, &arguments),
+        Command::ReplayWorker(arguments) => replay::run_worker(&arguments),
+    };
+    outcome.err().map_or(0, |failure| {
+        let _ = writeln!(std::io::stderr(), "tenure: {}", failure.message);
+        failure.status
+    })
+}

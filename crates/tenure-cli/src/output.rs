@@ -1,0 +1,69 @@
+//! Standard output, tables, and files that are replaced whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use crate::failure::Failure;
+
+/// Prints a result. A reader that has gone, like `head`, is no failure.
+pub fn print(text: &str) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::bad_input(format!("standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    print(&serde_json::to_string_pretty(value).map_err(Failure::bad_input)?)
+}
+
+/// Lines up rows of cells: the first column on the left, the others on the right.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let line = |row: &Vec<String>| {
+        let cell = |(column, cell): (usize, &String)| match column {
+            0 => format!("{cell:<0$}", width(0)),
+            _ => format!("{cell:>0$}", width(column) + 3),
+        };
+        row.iter().enumerate().map(cell).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A count with its thousands marked.
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// Writes a file beside `path` and renames it into place, so that a failure leaves the old one.
+pub fn replace_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Failure> {
+    let write_all = |file: &File| {
+        let mut output = BufWriter::new(file);
+        write(&mut output).and_then(|()| output.flush())
+    };
+    let replace = || {
+        let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            // A pipe or a device cannot be replaced.
+            return write_all(&File::options().write(true).open(path)?);
+        }
+        // A link goes on pointing to the file.
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let create = |name: &Path| File::create_new(name);
+        let new = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
+        if let Some(old) = old {
+            new.as_file().set_permissions(old.permissions())?;
+        }
+        write_all(new.as_file())?;
+        new.persist(&target).map(drop).map_err(|failure| failure.error)
+    };
+    replace().map_err(|error| Failure::bad_input(format!("cannot write {}: {error}", path.display())))
+}

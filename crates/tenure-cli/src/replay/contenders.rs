@@ -1,0 +1,189 @@
+//! The allocators that a trace runs through.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::NonNull;
+
+use clap::ValueEnum;
+use tenure::backend::{Heap, Simulated};
+use tenure::{Pool, PoolBuilder, Request, Stats};
+
+use super::measure::{self, Figures, Stop};
+use super::wire::{Block, Program};
+use crate::failure::Failure;
+
+/// What frameworks ask of the system allocator.
+const TENSOR_ALIGN: usize = 64;
+const TOUCH_STRIDE: usize = 4096;
+
+#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    /// Huge pages and page moving on Linux; elsewhere the same as heap
+    #[default]
+    Host,
+    /// The system's allocator
+    Heap,
+    /// A device that needs no real memory
+    Simulated,
+}
+
+impl Backend {
+    pub fn peers(self) -> &'static [Contender] {
+        match self {
+            Self::Host | Self::Heap => &[Contender::System],
+            Self::Simulated => &[],
+        }
+    }
+}
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Settings {
+    pub backend: Backend,
+    #[serde(rename = "limit_bytes")]
+    pub limit: Option<u64>,
+}
+
+impl Settings {
+    pub fn pool(self) -> Result<Pool, Failure> {
+        let builder = match self.backend {
+            Backend::Host => PoolBuilder::default(),
+            Backend::Heap => Pool::builder(Heap::new()),
+            Backend::Simulated => Pool::builder(Simulated::new(usize::MAX)),
+        };
+        Ok(builder.limit(self.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)).build()?)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Contender {
+    Tenure,
+    System,
+}
+
+impl Contender {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Tenure => "tenure",
+            Self::System => "system",
+        }
+    }
+
+    pub fn measure(self, settings: Settings, program: &Program) -> Result<Figures, Stop> {
+        match self {
+            Self::Tenure => measure::run(self.label(), program, || settings.pool()),
+            Self::System => measure::run(self.label(), program, || Ok(System)),
+        }
+    }
+}
+
+/// A live block of an allocator. It cannot be copied, so it is freed once.
+pub struct Live(NonNull<u8>);
+
+/// # Safety
+/// If the allocator is on the host, a block that it gives has the bytes that were asked for.
+pub unsafe trait Allocator {
+    fn allocate(&self, block: Block) -> Result<Live, Failure>;
+
+    /// # Safety
+    /// `live` came from this allocator, for this block.
+    unsafe fn free(&self, live: Live, block: Block);
+
+    fn is_on_host(&self) -> bool {
+        true
+    }
+
+    fn stats(&self) -> Option<Stats> {
+        None
+    }
+}
+
+// SAFETY: a pool gives the bytes that are asked for.
+unsafe impl Allocator for Pool {
+    #[inline]
+    fn allocate(&self, block: Block) -> Result<Live, Failure> {
+        Ok(Live(self.allocate_raw(Request::new(block.size).align(block.align).zeroed(block.zeroed))?))
+    }
+
+    #[inline]
+    unsafe fn free(&self, live: Live, _: Block) {
+        // SAFETY: the block is given up.
+        let _ = unsafe { self.free_raw(live.0.as_ptr()) };
+    }
+
+    fn is_on_host(&self) -> bool {
+        self.place().is_host_visible()
+    }
+
+    fn stats(&self) -> Option<Stats> {
+        Some(Pool::stats(self))
+    }
+}
+
+/// `calloc` cannot align, so zeroed blocks ask for no more alignment than the trace does.
+fn layout(block: Block) -> Option<Layout> {
+    Layout::from_size_align(block.size.max(1), block.align.max(if block.zeroed { 1 } else { TENSOR_ALIGN }))
+        .ok()
+}
+
+// SAFETY: the layout has the block's size.
+unsafe impl Allocator for System {
+    #[inline]
+    fn allocate(&self, block: Block) -> Result<Live, Failure> {
+        // SAFETY: the layout is not empty.
+        let call =
+            |layout| unsafe { if block.zeroed { self.alloc_zeroed(layout) } else { self.alloc(layout) } };
+        layout(block)
+            .map(call)
+            .and_then(NonNull::new)
+            .map(Live)
+            .ok_or_else(|| Failure::negative("out of memory"))
+    }
+
+    #[inline]
+    unsafe fn free(&self, live: Live, block: Block) {
+        // SAFETY: the block was allocated with this layout.
+        layout(block).inspect(|&layout| unsafe { self.dealloc(live.0.as_ptr(), layout) });
+    }
+}
+
+/// A trace's blocks in one allocator.
+pub struct Blocks<'a, A> {
+    pub allocator: A,
+    blocks: &'a [Block],
+    live: Vec<Option<Live>>,
+}
+
+impl<'a, A: Allocator> Blocks<'a, A> {
+    /// `live` has an empty place for each block.
+    pub fn new(allocator: A, blocks: &'a [Block], live: Vec<Option<Live>>) -> Self {
+        Self { allocator, blocks, live }
+    }
+
+    /// With `touch`, writes to each page of the block, as a kernel would.
+    #[inline]
+    pub fn allocate(&mut self, index: u32, touch: bool) -> Result<(), Stop> {
+        let block = self.blocks[index as usize];
+        let live = self.allocator.allocate(block).map_err(|failure| Stop { block: Some(index), failure })?;
+        if touch && self.allocator.is_on_host() {
+            for offset in (0..block.size).step_by(TOUCH_STRIDE).chain(block.size.checked_sub(1)) {
+                // SAFETY: the offset is inside the block.
+                unsafe { live.0.add(offset).write_volatile(1) };
+            }
+        }
+        self.live[index as usize] = Some(live);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn free(&mut self, index: u32) {
+        if let Some(live) = self.live[index as usize].take() {
+            // SAFETY: it was allocated above, for this block.
+            unsafe { self.allocator.free(live, self.blocks[index as usize]) }
+        }
+    }
+
+    pub fn free_all(&mut self) {
+        (0..self.blocks.len() as u32).for_each(|index| self.free(index));
+    }
+}

@@ -1,0 +1,103 @@
+//! The figures as a table or as JSON.
+
+use serde::Serialize;
+use tenure::ByteSize;
+use tenure_formats::trace::{Event, Trace};
+
+use super::contenders::Settings;
+use super::measure::{Calls, Cost, Figures};
+use crate::output::{count, table};
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    trace: String,
+    #[serde(flatten)]
+    settings: Settings,
+    allocations: u64,
+    steps: u64,
+    peak_live_bytes: u64,
+    peak_reserved_bytes: u64,
+    /// tenure first.
+    runs: Vec<Run<'a>>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    allocator: &'a str,
+    peak_rss_bytes: Option<u64>,
+    peak_reserved_bytes: Option<u64>,
+    #[serde(flatten)]
+    whole: Cost,
+    warm: Option<Cost>,
+    nanoseconds_per_pair: Option<f64>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        name: String,
+        settings: Settings,
+        trace: &Trace,
+        tenure: &'a Figures,
+        peers: &'a [Figures],
+    ) -> Self {
+        let run = |figures: &'a Figures| Run {
+            allocator: &figures.allocator,
+            peak_rss_bytes: figures.peak_rss_bytes,
+            peak_reserved_bytes: figures.pool.as_ref().map(|pool| pool.peak_reserved_bytes),
+            whole: figures.whole,
+            warm: figures.warm,
+            nanoseconds_per_pair: figures.nanoseconds_per_pair,
+        };
+        Self {
+            trace: name,
+            settings,
+            allocations: trace.blocks.len() as u64,
+            steps: trace.events.iter().filter(|event| **event == Event::Step).count() as u64,
+            peak_live_bytes: trace.peak_live_bytes,
+            peak_reserved_bytes: run(tenure).peak_reserved_bytes.unwrap_or(0),
+            runs: [tenure].into_iter().chain(peers).map(run).collect(),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let memory = |bytes: u64| match self.peak_live_bytes {
+            0 => ByteSize(bytes).to_string(),
+            live => format!("{} ({:.3}×)", ByteSize(bytes), bytes as f64 / live as f64),
+        };
+        let time = |cost: Cost| format!("{:.1} ms", cost.seconds * 1e3);
+        let calls = |calls: Calls| {
+            format!("{} / {} / {}", count(calls.acquires), count(calls.releases), count(calls.moves))
+        };
+        let rows = [
+            self.row("", |run| Some(run.allocator.to_owned())),
+            self.row("peak RSS", |run| run.peak_rss_bytes.map(memory)),
+            self.row("peak reserved", |run| run.peak_reserved_bytes.map(memory)),
+            self.row("time", |run| Some(time(run.whole))),
+            self.row("  in warm steps", |run| run.warm.map(time)),
+            self.row("page faults", |run| run.peak_rss_bytes.and(run.whole.page_faults).map(count)),
+            self.row("  in warm steps", |run| run.peak_rss_bytes.and(run.warm?.page_faults).map(count)),
+            self.row("allocate + free", |run| {
+                run.nanoseconds_per_pair.map(|time| format!("{} ns", count(time.round() as u64)))
+            }),
+            self.row("acquire / release / move", |run| run.whole.backend_calls.map(calls)),
+            self.row("  in warm steps", |run| run.warm?.backend_calls.map(calls)),
+        ];
+        let (allocations, steps, live) =
+            (count(self.allocations), count(self.steps), ByteSize(self.peak_live_bytes));
+        let rows: Vec<_> = rows.into_iter().flatten().collect();
+        format!(
+            "{}: {allocations} allocations, {steps} steps, {live} live at the peak\n\n{}",
+            self.trace,
+            table(&rows)
+        )
+    }
+
+    /// `None` if no allocator has the figure.
+    fn row(&self, label: &str, figure: impl Fn(&Run<'_>) -> Option<String>) -> Option<Vec<String>> {
+        let cells = self.runs.iter().map(|run| figure(run).unwrap_or_default());
+        self.runs
+            .iter()
+            .any(|run| figure(run).is_some())
+            .then(|| [label.to_owned()].into_iter().chain(cells).collect())
+    }
+}
