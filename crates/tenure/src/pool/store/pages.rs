@@ -40,7 +40,7 @@ impl Store {
             None => {
                 if effort == Effort::Squeeze {
                     // Addresses may be what is short.
-                    self.release_idle(usize::MAX);
+                    self.trim();
                 }
                 let id = self.reserve_for(shape, geometry)?;
                 (id, self.spans[id].start.next_multiple_of(shape.align))
@@ -90,14 +90,11 @@ impl Store {
             let start = self.spans[first].start.next_multiple_of(shape.align);
             let spare = self.spans[self.run(first).last()?].end.checked_sub(start + shape.size)?;
             let holder = self.run(first).find(|&id| self.spans[id].end > start)?;
-            Some((
-                self.vacant_bytes(holder, &outward(&(start..start + shape.size), page)),
-                spare,
-                start,
-                holder,
-            ))
+            let pages = outward(&(start..start + shape.size), page);
+            let sprawls = self.sprawls(self.spans[holder].region, pages.end);
+            Some((sprawls, self.vacant_bytes(holder, &pages), spare, start, holder))
         };
-        self.spans.iter(VACANT, 0).filter_map(site).min().map(|(_, _, start, holder)| (holder, start))
+        self.spans.iter(VACANT, 0).filter_map(site).min().map(|(.., start, holder)| (holder, start))
     }
 
     /// Backs the target, which starts in the span `first`. Returns the free span that holds it.

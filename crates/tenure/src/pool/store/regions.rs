@@ -55,6 +55,13 @@ impl Store {
         region.lane
     }
 
+    /// Whether using a region up to `end` would spread the pool far beyond its size. Each address
+    /// that was ever used costs page tables, mappings and a part of the directory.
+    pub(super) fn sprawls(&self, region: u32, end: usize) -> bool {
+        let region = self.regions[region as usize].as_ref();
+        region.is_some_and(|region| end > region.high_water && end - region.start > 2 * self.source.reserved)
+    }
+
     pub(super) fn allocate_in_new_region(
         &mut self,
         shape: Shape,

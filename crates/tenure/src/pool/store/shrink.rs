@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::slack::Slack;
 use super::spans::{BACKED, Id, NONE, VACANT};
 use super::{Store, inward, outside, outward, overlap};
+use crate::backend::Geometry;
 
 /// Releasing a part of a huge page splits it, which costs speed. `trim` does it for this much,
 /// and decay for a quarter of a page.
@@ -17,7 +18,10 @@ impl Store {
     pub fn trim(&mut self) {
         self.trim_pages();
         if let Some(geometry) = self.geometry {
-            self.release_where(WORTH_A_TRIM, usize::MAX, |_, span| inward(&span, geometry.base_page));
+            self.release_where(geometry.base_page, usize::MAX, |(store, id), span| {
+                let is_worth_it = span.len() >= WORTH_A_TRIM || store.is_in_a_split_page(id, geometry);
+                if is_worth_it { inward(&span, geometry.base_page) } else { 0..0 }
+            });
         }
         self.remove_vacant_regions();
     }
@@ -37,20 +41,34 @@ impl Store {
         match self.geometry {
             None => self.release_regions(usize::MAX, |store, id| store.is_stale(id, store.spans[id].start)),
             Some(geometry) => {
-                let least = (geometry.page / 4).max(geometry.base_page);
-                self.release_where(least, usize::MAX, |(store, id), span| {
-                    let pages = outward(&span, geometry.page).step_by(geometry.page);
-                    let parts = pages.map(|page| {
-                        inward(&overlap(&span, &(page..page + geometry.page)), geometry.base_page)
-                    });
-                    let is_stale =
-                        |part: &Range<usize>| part.len() >= least && store.is_stale(id, part.start);
-                    let stale = parts.skip_while(|part| !is_stale(part)).take_while(is_stale);
-                    stale.reduce(|first, last| first.start..last.end).unwrap_or(0..0)
+                self.release_where(geometry.base_page, usize::MAX, |(store, id), _| {
+                    store.stale_part(id, geometry)
                 });
                 self.remove_vacant_regions();
             }
         }
+    }
+
+    /// The first run of a free span's pages, or parts of pages, that are stale and worth releasing.
+    fn stale_part(&self, id: Id, geometry: Geometry) -> Range<usize> {
+        let Geometry { page, base_page, .. } = geometry;
+        let span = self.spans[id].range();
+        let least = if self.is_in_a_split_page(id, geometry) { base_page } else { base_page.max(page / 4) };
+        let parts = outward(&span, page).step_by(page).map(|start| overlap(&span, &(start..start + page)));
+        let is_stale = |part: &Range<usize>| part.len() >= least && self.is_stale(id, part.start);
+        let stale = parts
+            .map(|part| inward(&part, base_page))
+            .skip_while(|part| !is_stale(part))
+            .take_while(is_stale);
+        stale.reduce(|first, last| first.start..last.end).unwrap_or(0..0)
+    }
+
+    fn is_in_a_split_page(&self, id: Id, geometry: Geometry) -> bool {
+        let span = &self.spans[id];
+        let splits = |(neighbour, border): (Id, usize)| {
+            self.spans[neighbour].lane == VACANT && !border.is_multiple_of(geometry.page)
+        };
+        [(span.before, span.start), (span.after, span.end)].into_iter().any(splits)
     }
 
     fn is_stale(&self, id: Id, address: usize) -> bool {

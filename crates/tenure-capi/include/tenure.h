@@ -1,0 +1,223 @@
+/* tenure: a tensor memory manager. Generated from the Rust source; do not edit.
+ *
+ * Any thread may call any function. A function that fails returns null or a status other than
+ * TENURE_OK, changes nothing, and leaves the reason in tenure_last_error(). Handles are opaque, and
+ * a null one is an error, except that destroying null does nothing. */
+
+#ifndef TENURE_H
+#define TENURE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A flag for allocating: the bytes must be zero.
+#define TENURE_ZEROED 1
+
+// How a call ended. Later releases may add values.
+typedef enum tenure_status {
+  // It succeeded.
+  TENURE_OK = 0,
+  // The pool's limit was reached, or its back end had no memory.
+  TENURE_OUT_OF_MEMORY = 1,
+  // A handle was null, or a size, alignment or setting was bad.
+  TENURE_INVALID_ARGUMENT = 2,
+  // The address is null, foreign, interior or already freed.
+  TENURE_UNKNOWN_ADDRESS = 3,
+  // Anything else.
+  TENURE_FAILED = 4,
+} tenure_status;
+
+// A share of a buffer, which keeps its memory valid.
+typedef struct tenure_buffer tenure_buffer;
+
+// The settings for new pools. One thread at a time may change it.
+typedef struct tenure_builder tenure_builder;
+
+// A handle to a pool.
+typedef struct tenure_pool tenure_pool;
+
+// A trace that is being recorded.
+typedef struct tenure_recording tenure_recording;
+
+// Buffers by address. It holds one share of each.
+typedef struct tenure_registry tenure_registry;
+
+// Frees adopted memory. It is called once, on the thread that drops the last share.
+typedef void (*tenure_deleter)(void *address, void *context);
+
+// A pool's figures at one moment. Later releases may add fields at the end.
+typedef struct tenure_stats {
+  // The bytes that live blocks asked for.
+  uint64_t live_bytes;
+  // The most live bytes at once: exact on one thread, else within 1 MiB for each thread.
+  uint64_t peak_live_bytes;
+  // The memory held from the back end.
+  uint64_t reserved_bytes;
+  // The most reserved bytes at once.
+  uint64_t peak_reserved_bytes;
+  // Reserved bytes that are not live.
+  uint64_t cached_bytes;
+  // How many blocks are live.
+  uint64_t live_blocks;
+  // How many blocks have been allocated.
+  uint64_t allocations;
+  // The bytes that they asked for, together.
+  uint64_t allocated_bytes;
+  // Calls to the back end for memory.
+  uint64_t backend_acquires;
+  // Calls to the back end that give memory back.
+  uint64_t backend_releases;
+  // Calls to the back end that moved pages.
+  uint64_t backend_moves;
+  // The bytes that those moved.
+  uint64_t moved_bytes;
+  // Frees of an address that was not a live block's.
+  uint64_t invalid_frees;
+} tenure_stats;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Why this thread's last failed call failed; empty if none has. Valid until its next failure.
+const char *tenure_last_error(void);
+
+// The status of this thread's last failed call, for functions that return null.
+enum tenure_status tenure_last_status(void);
+
+// Settings for the back end "host" (the platform's best for host memory) or "heap".
+struct tenure_builder *tenure_builder_new(const char *backend);
+
+// Settings for a simulated device of this capacity, whose addresses lead nowhere.
+struct tenure_builder *tenure_builder_new_simulated(size_t capacity);
+
+// Sets the most memory to hold, live or cached: 4 KiB or more. By default there is no limit.
+enum tenure_status tenure_builder_set_limit(struct tenure_builder *builder, size_t bytes);
+
+// Sets the most free memory to keep. With 0, each request goes straight to the back end.
+enum tenure_status tenure_builder_set_cache_limit(struct tenure_builder *builder, size_t bytes);
+
+// Sets how long memory may stay idle: 10 ms or more, by default 10 s. With 0 it stays until a trim,
+// and the pool starts no thread.
+enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint64_t milliseconds);
+
+// Destroys the settings. Pools made from them go on.
+void tenure_builder_destroy(struct tenure_builder *builder);
+
+// Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
+// TENURE_LIMIT, TENURE_CACHE_LIMIT and TENURE_DECAY configure that pool.
+void *tenure_malloc(size_t bytes);
+
+// Allocates zeros from the default pool. Fresh pages cost nothing until they are used.
+void *tenure_calloc(size_t count, size_t size);
+
+// Frees a block of the default pool. Null does nothing. Any other bad address is counted, printed
+// the first time, and ignored.
+void tenure_free(void *block);
+
+// Gives the default pool's free memory back to the system.
+void tenure_trim(void);
+
+// Makes a pool.
+struct tenure_pool *tenure_pool_new(const struct tenure_builder *builder);
+
+// A new handle to the default pool, which tenure_malloc uses.
+struct tenure_pool *tenure_pool_default(void);
+
+// Makes the process's default pool for the place of the builder's back end. It fails once that
+// pool has been used.
+enum tenure_status tenure_configure_default(const struct tenure_builder *builder);
+
+// Destroys a handle. The pool and its blocks go with the last handle, registry or buffer.
+void tenure_pool_destroy(struct tenure_pool *pool);
+
+// Allocates a block. `align` is 0 for the pool's own, or a power of two up to 2 MiB. `flags` is 0
+// or TENURE_ZEROED.
+void *tenure_pool_alloc(const struct tenure_pool *pool, size_t bytes, size_t align, uint32_t flags);
+
+// Changes a block's size, in place if there is room. A null block is allocated. TENURE_ZEROED
+// applies to the added bytes. After a failure the block is as it was.
+void *tenure_pool_realloc(const struct tenure_pool *pool,
+                          void *address,
+                          size_t bytes,
+                          size_t align,
+                          uint32_t flags);
+
+// Frees a block. Null does nothing. Any other bad address is an error, and is counted.
+enum tenure_status tenure_pool_free(const struct tenure_pool *pool, void *address);
+
+// Gives the requested size of the live block that starts at an address.
+enum tenure_status tenure_pool_size_of(const struct tenure_pool *pool, const void *address, size_t *bytes);
+
+// Gives the pool's free memory back to its back end.
+enum tenure_status tenure_pool_trim(const struct tenure_pool *pool);
+
+// Writes each later allocation of a pool, and its free, to a file for `tenure replay`.
+struct tenure_recording *tenure_recording_start(const struct tenure_pool *pool, const char *path);
+
+// Marks the end of one iteration of the program.
+enum tenure_status tenure_recording_step(const struct tenure_recording *recording);
+
+// Ends the trace and destroys the handle, even if writing failed.
+enum tenure_status tenure_recording_finish(struct tenure_recording *recording);
+
+// An empty registry that allocates from a pool.
+struct tenure_registry *tenure_registry_new(const struct tenure_pool *pool);
+
+// Drops the registry's shares and destroys it.
+void tenure_registry_destroy(struct tenure_registry *registry);
+
+// Allocates a buffer and registers it. The arguments are those of tenure_pool_alloc.
+void *tenure_registry_alloc(const struct tenure_registry *registry,
+                            size_t bytes,
+                            size_t align,
+                            uint32_t flags);
+
+// Registers host memory from elsewhere, without a copy. The deleter may be null. After a failure
+// the memory is still the caller's.
+enum tenure_status tenure_registry_adopt(const struct tenure_registry *registry,
+                                         void *address,
+                                         size_t bytes,
+                                         tenure_deleter deleter,
+                                         void *context);
+
+// Gives the requested size of the buffer at an address.
+enum tenure_status tenure_registry_size_of(const struct tenure_registry *registry,
+                                           const void *address,
+                                           size_t *bytes);
+
+// A new share of the buffer at an address.
+struct tenure_buffer *tenure_registry_get(const struct tenure_registry *registry, const void *address);
+
+// Drops the registry's share of the buffer at an address. Other shares stay valid.
+enum tenure_status tenure_registry_free(const struct tenure_registry *registry, const void *address);
+
+// Drops the registry's share of every buffer.
+enum tenure_status tenure_registry_clear(const struct tenure_registry *registry);
+
+// How many addresses are registered.
+size_t tenure_registry_count(const struct tenure_registry *registry);
+
+// The address of a buffer's first byte.
+void *tenure_buffer_address(const struct tenure_buffer *buffer);
+
+// The bytes that were asked for.
+size_t tenure_buffer_size(const struct tenure_buffer *buffer);
+
+// Drops a share. The memory goes back with the last one.
+void tenure_buffer_destroy(struct tenure_buffer *buffer);
+
+// Fills in a pool's figures. Pass `sizeof *stats` as `stats_size`: no more is written, and fields
+// that this release lacks are zero.
+enum tenure_status tenure_pool_stats(const struct tenure_pool *pool,
+                                     struct tenure_stats *stats,
+                                     size_t stats_size);
+
+// Starts the peaks again from the present.
+enum tenure_status tenure_pool_reset_peaks(const struct tenure_pool *pool);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TENURE_H */

@@ -1,0 +1,15 @@
+//! Back ends, pools and their handles, through the public interface.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+mod buffers;
+mod conformance;
+mod footprint;
+mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
+mod manager;
+mod random_programs;
+mod recording;
+mod registry;
+mod support;
+mod threads;
