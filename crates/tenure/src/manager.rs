@@ -61,7 +61,10 @@ impl Manager {
             Place::Pinned => 1,
             Place::Device(number) => 2 + (number as usize).min(DEVICES),
         };
-        self.pools.get(index).ok_or(Error::NoBackend(place))
+        match self.pools.get(index) {
+            Some(slot) => Ok(slot),
+            None => Err(Error::NoBackend(place)),
+        }
     }
 }
 

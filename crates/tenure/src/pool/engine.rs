@@ -312,7 +312,7 @@ impl fork::Member for Engine {
         if side == Side::Child {
             self.decay.forget_thread();
         }
-        self.shards.release_all();
+        self.shards.release_all(side);
         self.recorder.thaw(side);
     }
 }

@@ -22,11 +22,12 @@ impl Pool {
     ///
     /// # Safety
     /// If such a block starts at the address, nothing uses it afterwards.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free_raw(&self, address: *mut u8) -> Result<()> {
         let engine = self.engine();
-        let (block, kind) =
-            engine.claim(address.addr(), Holder::Address).ok_or(Error::UnknownAddress(address.addr()))?;
+        let Some((block, kind)) = engine.claim(address.addr(), Holder::Address) else {
+            return Err(Error::UnknownAddress(address.addr()));
+        };
         engine.take_back(&mut engine.shards.mine(), block, kind);
         Ok(())
     }

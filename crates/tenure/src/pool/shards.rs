@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::Cache;
+use crate::sys::fork::Side;
 use crate::sys::lock::{Guard, Lock};
 
 pub(super) const SHARDS: usize = 64;
@@ -57,7 +58,10 @@ impl Shards {
         self.all().caches.into_iter().for_each(Guard::suspend);
     }
 
-    pub fn release_all(&self) {
+    pub fn release_all(&self, side: Side) {
+        if side == Side::Child {
+            self.sweepers.store(0, Relaxed);
+        }
         self.shards.iter().for_each(|shard| drop(shard.0.resume()));
     }
 }
@@ -71,7 +75,6 @@ struct Sweeper<'a>(&'a Shards);
 
 impl Drop for Sweeper<'_> {
     fn drop(&mut self) {
-        // A fork's child may not have the thread that counted itself; it then only moves less.
         self.0.sweepers.fetch_sub(1, Relaxed);
     }
 }

@@ -270,3 +270,19 @@ fn moves_stop_when_the_process_has_half_of_its_mappings() {
         assert!(pool.stats().backend_moves < 1000 || most > 1 << 21, "{:?}", pool.stats());
     });
 }
+
+#[test]
+#[cfg(tenure_asan)]
+fn the_sanitizer_sees_which_bytes_are_free() {
+    unsafe extern "C" {
+        safe fn __asan_address_is_poisoned(address: *const u8) -> i32;
+    }
+    let pool = host_pool();
+    for size in [8, 8 * KIB, 8 * MIB] {
+        let buffer = pool.allocate(size).unwrap();
+        let address = buffer.address().as_ptr();
+        assert_eq!(__asan_address_is_poisoned(address), 0);
+        drop(buffer);
+        assert_eq!(__asan_address_is_poisoned(address), 1);
+    }
+}

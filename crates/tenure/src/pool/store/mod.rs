@@ -148,7 +148,7 @@ impl Store {
     }
 
     /// Uses a part of a free, backed span. Needs room for records.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, id: Id, range: Range<usize>) -> Placed {
         self.spans.carve(id, range.clone());
         self.clock = self.clock.wrapping_add(1);
@@ -170,12 +170,12 @@ impl Store {
 
     #[inline]
     pub fn free(&mut self, id: Id) {
-        let span = self.spans[id];
-        self.used -= span.len();
-        let lane = self.note_use(span.region, span.range());
+        let Span { start, end, region, sparse, .. } = self.spans[id];
+        self.used -= end - start;
+        let lane = self.note_use(region, start..end);
         self.spans.settle(id, lane);
-        if span.sparse {
-            self.release_sparse(id, span.range());
+        if sparse {
+            self.release_sparse(id, start..end);
         }
         if self.source.reserved - self.used > self.cache_limit {
             self.enforce_cache_limit();

@@ -202,7 +202,7 @@ impl Store {
         // The idle pages have moved by now. What is still free lies in pages that are partly used.
         let (ceiling, least_hole) = match target.effort {
             Effort::Squeeze => (self.limit, 0),
-            _ => (self.slack.ceiling(self.used + target.block.len()), target.geometry.page / 4),
+            _ => (self.slack.ceiling(self.used + target.block.len()), target.geometry.page / 32),
         };
         let excess = (self.source.reserved + range.len()).saturating_sub(ceiling);
         self.release_around(&target.range(), excess, least_hole);

@@ -43,7 +43,7 @@ impl Region {
 
 impl Store {
     /// Notes that a range was in use until now. Returns the lane that it goes back to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_use(&mut self, region: u32, range: Range<usize>) -> Lane {
         let Some(region) = &mut self.regions[region as usize] else { return BACKED };
         let (first, last) = (region.page(range.start), region.page(range.end - 1));

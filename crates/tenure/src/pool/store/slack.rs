@@ -31,7 +31,9 @@ impl Slack {
         most.min(peak + self.churned.saturating_sub(peak) / 16)
     }
 
-    /// How much may be backed before the holes in partly used pages are given back.
+    /// How much may be backed before the holes in partly used pages are given back. Those fault when
+    /// they are needed again, a base page at a time, so a lower ceiling costs far more time than it
+    /// saves memory.
     pub fn ceiling(&self, used: usize) -> usize {
         let peak = self.peak(used);
         peak + peak / 40 + (4608 << 10)

@@ -22,6 +22,7 @@ pub(super) const BACKED: Lane = 1;
 pub(super) const USED: Lane = Lane::MAX;
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(64))]
 pub(super) struct Span {
     pub start: usize,
     pub end: usize,
@@ -93,7 +94,9 @@ impl Spans {
 
     /// A new region, as one used span. Needs [`Spans::make_room`].
     pub fn add_region(&mut self, range: Range<usize>, region: u32) -> Id {
-        self.add(Span { start: range.start, end: range.end, region, lane: USED, ..Span::default() })
+        let id = self.spare_record();
+        self[id] = Span { start: range.start, end: range.end, region, lane: USED, ..Span::default() };
+        id
     }
 
     /// Forgets a free span that is a whole region.
@@ -104,7 +107,7 @@ impl Spans {
 
     /// The smallest span that fits, and where the block starts in it. Tensors recur at exactly the
     /// same sizes, so up to `patience` spans of about the right size are tried one by one.
-    #[inline]
+    #[inline(always)]
     pub fn best_fit(&self, lane: Lane, size: usize, align: usize, patience: usize) -> Option<(Id, usize)> {
         let bins = &self.lanes[usize::from(lane)];
         let bin = bin_of(size);
@@ -143,29 +146,35 @@ impl Spans {
     }
 
     /// Makes `range` of a free span a used span, under the same id. Needs [`Spans::make_room`].
-    #[inline]
+    #[inline(always)]
     pub fn carve(&mut self, id: Id, range: Range<usize>) {
         self.unlist(id);
-        let span = self[id];
-        debug_assert!(span.start <= range.start && range.start < range.end && range.end <= span.end);
-        if span.start < range.start {
-            let head = self.add(Span { end: range.start, after: id, ..span });
-            self[span.before].after = head;
-            self[id].before = head;
-            self.list(head, span.lane);
+        let Span { start, end, before, after, region, lane, .. } = self[id];
+        debug_assert!(start <= range.start && range.start < range.end && range.end <= end);
+        if start < range.start {
+            self.insert(start..range.start, [before, id], region, lane);
         }
-        if range.end < span.end {
-            let tail = self.add(Span { start: range.end, before: id, ..span });
-            self[span.after].before = tail;
-            self[id].after = tail;
-            self.list(tail, span.lane);
+        if range.end < end {
+            self.insert(range.end..end, [id, after], region, lane);
         }
         let carved = &mut self[id];
         (carved.start, carved.end, carved.lane, carved.sparse) = (range.start, range.end, USED, false);
     }
 
+    /// A new free span between two neighbours.
+    #[inline(always)]
+    fn insert(&mut self, range: Range<usize>, [before, after]: [Id; 2], region: u32, lane: Lane) {
+        let id = self.spare_record();
+        let span = &mut self[id];
+        (span.start, span.end, span.before, span.after, span.region) =
+            (range.start, range.end, before, after, region);
+        self[before].after = id;
+        self[after].before = id;
+        self.list(id, lane);
+    }
+
     /// Frees a used span into a lane, and merges its neighbours there into it.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, id: Id, lane: Lane) {
         let Span { before, after, .. } = self[id];
         if self[before].lane == lane {
@@ -183,7 +192,7 @@ impl Spans {
     }
 
     /// Joins the next span, which is in no bin, to this one.
-    #[inline]
+    #[inline(always)]
     pub fn absorb_next(&mut self, id: Id) {
         let after = self[id].after;
         let Span { end, after: outer, .. } = self[after];
@@ -192,7 +201,7 @@ impl Spans {
         self.retire(after);
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(&mut self, id: Id, lane: Lane) {
         let bin = bin_of(self[id].len());
         let next = self.lanes[usize::from(lane)].push(bin, id);
@@ -201,7 +210,7 @@ impl Spans {
         self[next].previous = id;
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlist(&mut self, id: Id) {
         let Span { previous, next, lane, bin, .. } = self[id];
         self[next].previous = previous;
@@ -211,15 +220,20 @@ impl Spans {
         }
     }
 
-    #[inline]
-    fn add(&mut self, span: Span) -> Id {
+    #[inline(always)]
+    fn spare_record(&mut self) -> Id {
         let id = self.spare;
         if id == NONE {
-            self.records.push(span);
-            return self.records.len() as Id - 1;
+            return self.new_record();
         }
-        self.spare = std::mem::replace(&mut self[id], span).next;
+        self.spare = self[id].next;
         id
+    }
+
+    #[cold]
+    fn new_record(&mut self) -> Id {
+        self.records.push(Span::default());
+        self.records.len() as Id - 1
     }
 
     #[inline]
