@@ -1,0 +1,58 @@
+//! Places items one by one, each at the lowest offset where it fits.
+
+mod occupancy;
+mod order;
+mod sweep;
+
+pub use order::{Order, heaviest_loads};
+
+use super::budget::Budget;
+use super::reduce::Part;
+use occupancy::Occupancy;
+
+/// Always gives a plan: if the budget runs out, a quicker method places the rest.
+pub fn first_plan(part: &Part, budget: &mut Budget) -> Vec<u64> {
+    let mut occupancy = with_pins(part);
+    for (index, item) in part.items.iter().enumerate().filter(|(_, item)| item.pin().is_none()) {
+        if let Some(hint) = item.hint()
+            && !budget.is_exhausted()
+            && occupancy.first_fit(index, hint, budget) == hint
+        {
+            occupancy.place(index, hint);
+        }
+    }
+    let order = Order::LoadThenLength.sort(part.items, part.sections);
+    if !fill(&mut occupancy, &order, budget) {
+        sweep::finish(part.items, &mut occupancy.offsets);
+    }
+    occupancy.offsets
+}
+
+/// The plan for this order, unless the budget runs out.
+pub fn place(part: &Part, order: &[u32], budget: &mut Budget) -> Option<Vec<u64>> {
+    let mut occupancy = with_pins(part);
+    fill(&mut occupancy, order, budget).then_some(occupancy.offsets)
+}
+
+fn with_pins<'a>(part: &Part<'a>) -> Occupancy<'a> {
+    let mut occupancy = Occupancy::new(part.items, part.sections);
+    for (index, item) in part.items.iter().enumerate() {
+        if let Some(pin) = item.pin() {
+            occupancy.place(index, pin);
+        }
+    }
+    occupancy
+}
+
+fn fill(occupancy: &mut Occupancy, order: &[u32], budget: &mut Budget) -> bool {
+    for index in order.iter().map(|&index| index as usize) {
+        if budget.is_exhausted() {
+            return false;
+        }
+        if occupancy.offsets[index] == Occupancy::UNPLACED {
+            let offset = occupancy.first_fit(index, 0, budget);
+            occupancy.place(index, offset);
+        }
+    }
+    true
+}
