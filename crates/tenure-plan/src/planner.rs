@@ -90,12 +90,12 @@ impl Planner {
         let start = Instant::now();
         let members = problem.check()?;
         let instance = Instance::new(problem, &members)?;
-        let outcome = solve::solve(instance, &self.limits(start));
-        let mut offsets = outcome.offsets;
+        let solution = solve::solve(instance, &self.limits(start));
+        let mut offsets = solution.offsets;
         for member in &members {
             offsets[member.index] = offsets[member.root] + member.offset;
         }
-        let plan = verify::certify(problem, offsets, outcome.lower_bound)?;
+        let plan = verify::certify(problem, offsets, solution.lower_bound)?;
         match self.capacity {
             Some(capacity) if self.taken + plan.arena_bytes() > capacity => Err(does_not_fit(
                 self.least_taken + plan.lower_bound(),

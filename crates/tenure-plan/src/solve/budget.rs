@@ -33,6 +33,11 @@ impl<'a> Budget<'a> {
         Self { limits, settled, spent: 0, next_check: STEPS_BETWEEN_CHECKS, exhausted: false }
     }
 
+    /// The same count, now also ended by `settled`.
+    pub fn until(self, settled: &'a AtomicBool) -> Self {
+        Self { settled, ..self }
+    }
+
     pub fn spent(&self) -> u64 {
         self.spent
     }

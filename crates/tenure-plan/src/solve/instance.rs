@@ -56,7 +56,8 @@ impl Instance {
             offsets[index] = pin.unwrap_or(0);
             floor = floor.max(offsets[index] + buffer.size());
             if stretches(buffer, &lifetimes[index]).next().is_some() {
-                unit = gcd(pin.unwrap_or(alignment), unit);
+                let starts = buffer.gaps().iter().map(|gap| gap.used().start);
+                unit = starts.chain([pin.unwrap_or(alignment)]).fold(unit, gcd);
                 roots.push((lifetimes[index].start, index));
             }
         }
@@ -70,7 +71,7 @@ impl Instance {
             let (buffer, Anchor { alignment, pin }) = (&buffers[index], anchor(index));
             let mut pieces = stretches(buffer, &lifetimes[index]).map(|(time, bytes)| Piece {
                 span: sections.span(time),
-                low: bytes.start / unit * unit,
+                low: bytes.start,
                 high: align_up(bytes.end, unit),
             });
             let (span, pieces) = if buffer.gaps().is_empty() {
@@ -102,7 +103,7 @@ impl Instance {
             items.sort_by_key(|item| (item.span.start, Reverse(item.span.end)));
         }
         link_partners(problem, &mut items, unit);
-        let grain = grain(&items, unit);
+        let grain = gcd(grain(&items, unit), floor);
         Ok(Self { items, offsets, floor, unit, grain })
     }
 }

@@ -131,8 +131,3 @@ pub fn gcd(a: u64, b: u64) -> u64 {
 pub fn lcm(a: u64, b: u64) -> u64 {
     (a / gcd(a, b)).saturating_mul(b)
 }
-
-/// The size of the arena that holds the items at these offsets.
-pub fn height(items: &[Item], offsets: &[u64]) -> u64 {
-    items.iter().zip(offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
-}

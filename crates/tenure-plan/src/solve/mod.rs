@@ -1,40 +1,69 @@
 //! The solvers. Nothing here is trusted: the verifier checks whatever comes out.
 
+mod board;
 mod bound;
 mod budget;
 mod greedy;
 mod instance;
 mod item;
+mod part;
 mod random;
 mod reduce;
+mod search;
+mod tactics;
+mod window;
+
+use std::num::NonZero;
+use std::sync::atomic::AtomicBool;
+use std::thread;
 
 pub use budget::Limits;
 pub use instance::Instance;
 
-pub struct Outcome {
+use board::Board;
+use budget::Budget;
+
+/// A few milliseconds. Most problems are settled by then, and start no thread.
+const STEPS_ALONE: u64 = 1 << 21;
+/// Each thread needs memory in proportion to the items, so huge problems get fewer threads.
+const ITEMS_ACROSS_THREADS: usize = 1 << 21;
+
+pub fn env(name: &str, default: f32) -> f32 {
+    std::env::var(name).map_or(default, |s| s.parse().unwrap())
+}
+
+pub struct Solution {
     /// By buffer. Those of sub-buffers are not filled in.
     pub offsets: Vec<u64>,
     pub lower_bound: u64,
 }
 
-pub fn solve(instance: Instance, limits: &Limits) -> Outcome {
-    let Instance { mut items, mut offsets, floor, .. } = instance;
-    let reduction = reduce::reduce(&mut items, &mut offsets);
-    let settled = Default::default();
-    let mut budget = budget::Budget::new(limits, &settled);
-    for part in &reduction.parts {
-        let mut best = greedy::first_plan(part, &mut budget);
-        for order in greedy::Order::ALL {
-            let Some(plan) = greedy::place(part, &order.sort(part.items, part.sections), &mut budget) else {
-                break;
-            };
-            if item::height(part.items, &plan) < item::height(part.items, &best) {
-                best = plan;
+pub fn solve(instance: Instance, limits: &Limits) -> Solution {
+    let Instance { mut items, mut offsets, floor, unit, grain } = instance;
+    let (parts, bound) = reduce::reduce(&mut items, unit, &mut offsets);
+
+    let never = AtomicBool::new(false);
+    let mut budget = Budget::new(limits, &never);
+    let plans = parts.iter().map(|part| greedy::first_plan(part, &mut budget)).collect();
+    let board = Board::new(&parts, plans, bound.max(floor), grain, limits);
+
+    let mut budget = budget.until(&board.settled);
+    let seed = env("SEED", 0.) as u64 * 100;
+    tactics::work(&board, seed, STEPS_ALONE, &mut budget);
+    if board.task().is_some() && !budget.is_exhausted() {
+        let cores = limits.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get);
+        let largest = parts.iter().fold(1, |largest, part| part.items.len().max(largest));
+        thread::scope(|scope| {
+            for seed in 2..=cores.min((ITEMS_ACROSS_THREADS / largest).max(2)) as u64 {
+                let board = &board;
+                let work =
+                    move || tactics::work(board, seed, u64::MAX, &mut Budget::new(limits, &board.settled));
+                // If the system refuses a thread, the others do its work.
+                let _ = thread::Builder::new().name("tenure-plan".into()).spawn_scoped(scope, work);
             }
-        }
-        for (item, offset) in part.items.iter().zip(best) {
-            offsets[item.buffer as usize] = part.base + offset;
-        }
+            tactics::work(&board, seed + 1, u64::MAX, &mut budget);
+        });
     }
-    Outcome { offsets, lower_bound: reduction.lower_bound.max(floor) }
+    let lower_bound = board.finish(&mut offsets);
+    Solution { offsets, lower_bound }
 }

@@ -5,33 +5,23 @@
 
 use super::bound;
 use super::item::{Item, lcm};
-
-/// Items that meet no other unplaced item. Their offsets count from `base`.
-pub struct Part<'a> {
-    pub items: &'a [Item],
-    pub base: u64,
-    pub sections: usize,
-}
-
-pub struct Reduction<'a> {
-    pub parts: Vec<Part<'a>>,
-    pub lower_bound: u64,
-}
+use super::part::Part;
 
 /// What is reachable from one item through later ones.
 #[derive(Clone, Copy)]
 struct Cluster {
     next_item: u32,
     end: u32,
+    /// Whether any of it cares where the bottom is.
     anchored: bool,
 }
 
-/// Writes the offsets of the items that go to the bottom, and returns the rest.
-pub fn reduce<'a>(items: &'a mut [Item], offsets: &mut [u64]) -> Reduction<'a> {
+/// Writes the offsets of the items that go to the bottom, and returns the rest with a lower bound.
+pub fn reduce<'a>(items: &'a mut [Item], unit: u64, offsets: &mut [u64]) -> (Vec<Part<'a>>, u64) {
     let clusters = clusters(items);
     // Sliding items up past a peeled one must keep them aligned.
     let period = items.iter().fold(1, |period, item| lcm(period, item.alignment));
-    let mut reduction = Reduction { parts: Vec::new(), lower_bound: 0 };
+    let (mut parts, mut lower_bound) = (Vec::new(), 0);
     // The peeled items that are live, as (end, top).
     let mut stack: Vec<(u32, u64)> = Vec::new();
     let (mut rest, mut at) = (items, 0);
@@ -53,20 +43,20 @@ pub fn reduce<'a>(items: &'a mut [Item], offsets: &mut [u64]) -> Reduction<'a> {
             stack.push((cluster.end, base + taken[0].size));
             taken[0].size
         } else {
-            let sections = (cluster.end - taken[0].span.start) as usize;
-            start_at_zero(taken);
-            reduction.parts.push(Part { items: taken, base, sections });
-            bound::lower_bound(taken, sections)
+            let part = Part::new(taken, base, unit);
+            let needed = bound::lower_bound(part.items, part.sections);
+            parts.push(part);
+            needed
         };
-        reduction.lower_bound = reduction.lower_bound.max(base + needed);
+        lower_bound = lower_bound.max(base + needed);
     }
-    reduction
+    (parts, lower_bound)
 }
 
 fn clusters(items: &[Item]) -> Vec<Cluster> {
     let mut clusters = vec![Cluster { next_item: 0, end: 0, anchored: false }; items.len()];
     for (at, item) in items.iter().enumerate().rev() {
-        let anchored = item.pin().or(item.hint()).is_some();
+        let anchored = item.pin().or(item.hint()).is_some() || item.has_gaps();
         let mut cluster = Cluster { next_item: at as u32 + 1, end: item.span.end, anchored };
         while items.get(cluster.next_item as usize).is_some_and(|next| next.span.start < cluster.end) {
             let next = clusters[cluster.next_item as usize];
@@ -79,14 +69,4 @@ fn clusters(items: &[Item]) -> Vec<Cluster> {
         clusters[at] = cluster;
     }
     clusters
-}
-
-fn start_at_zero(items: &mut [Item]) {
-    let origin = items[0].span.start;
-    for item in items {
-        item.span = item.span.since(origin);
-        for piece in item.rules.iter_mut().flat_map(|rules| &mut rules.pieces) {
-            piece.span = piece.span.since(origin);
-        }
-    }
 }

@@ -4,10 +4,10 @@ mod occupancy;
 mod order;
 mod sweep;
 
-pub use order::{Order, heaviest_loads};
+pub use order::{Key, Order};
 
 use super::budget::Budget;
-use super::reduce::Part;
+use super::part::Part;
 use occupancy::Occupancy;
 
 /// Always gives a plan: if the budget runs out, a quicker method places the rest.
@@ -21,7 +21,7 @@ pub fn first_plan(part: &Part, budget: &mut Budget) -> Vec<u64> {
             occupancy.place(index, hint);
         }
     }
-    let order = Order::LoadThenLength.sort(part.items, part.sections);
+    let order = Order::FIRST.sort(part.items, part.sections);
     if !fill(&mut occupancy, &order, budget) {
         sweep::finish(part.items, &mut occupancy.offsets);
     }

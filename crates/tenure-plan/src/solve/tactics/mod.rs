@@ -1,0 +1,127 @@
+//! Ways to improve a plan or its bound, and a worker that shares its time among them.
+//!
+//! No one way is best: reordering suits huge problems, the whole search tight ones, and repair long
+//! ones. Each gets a share of the steps, and a turn that makes progress is free.
+
+mod peak;
+mod reorder;
+mod repair;
+mod whole;
+
+use super::board::{Board, Task};
+use super::budget::Budget;
+use super::env;
+use super::part::Part;
+use super::random::Random;
+
+/// What a tactic works with.
+struct Turn<'a, 'b> {
+    board: &'a Board<'a>,
+    part: &'a Part<'a>,
+    task: Task,
+    random: &'a mut Random,
+    budget: &'a mut Budget<'b>,
+}
+
+impl Turn<'_, '_> {
+    fn offer(&self, offsets: &[u64]) -> Outcome {
+        if self.board.offer(self.task.part, offsets) { Outcome::Progress } else { Outcome::Nothing }
+    }
+
+    fn refute(&self, height: u64) -> Outcome {
+        self.board.refute(self.task.part, height);
+        Outcome::Nothing
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+enum Outcome {
+    Progress,
+    Nothing,
+    /// The tactic cannot help with this part.
+    Useless,
+}
+
+trait Tactic {
+    fn play(&mut self, turn: &mut Turn) -> Outcome;
+}
+
+struct Account {
+    tactic: Box<dyn Tactic>,
+    /// What each of its steps is charged.
+    price: u64,
+    charged: u64,
+}
+
+fn accounts() -> Vec<Account> {
+    let tactics: [(Box<dyn Tactic>, u64); 5] = [
+        (Box::new(reorder::Reorder::default()), env("P0", 2.) as u64),
+        (Box::new(whole::Whole::to_goal()), env("P1", 1.) as u64),
+        (Box::new(repair::Repair::default()), env("P2", 1.) as u64),
+        (Box::new(whole::Whole::downhill()), env("P3", 2.) as u64),
+        (Box::new(peak::Peak::default()), env("P4", 2.) as u64),
+    ];
+    tactics
+        .into_iter()
+        .filter(|t| t.1 > 0)
+        .map(|(tactic, price)| Account { tactic, price, charged: 0 })
+        .collect()
+}
+
+/// Works on the tallest part until the budget is exhausted or `until` steps are spent.
+pub fn work(board: &Board, seed: u64, until: u64, budget: &mut Budget) {
+    let mut random = Random::new(seed);
+    let (mut current, mut ledger) = (None, Vec::new());
+    let verbose = env("V", 0.) > 0.;
+    while let Some(task) = board.task().filter(|_| !budget.is_exhausted() && budget.spent() < until) {
+        if current.replace(task.part) != Some(task.part) {
+            ledger = accounts();
+        }
+        let Some((which, account)) = ledger.iter_mut().enumerate().min_by_key(|(_, account)| account.charged)
+        else {
+            return;
+        };
+        let (before, part) = (budget.spent(), &board.parts[task.part]);
+        budget.spend(256);
+        let outcome = account.tactic.play(&mut Turn { board, part, task, random: &mut random, budget });
+        if verbose && outcome == Outcome::Progress {
+            eprintln!(
+                "{which} {:?} at {}M",
+                board.task().map(|t| t.height as f64 / t.goal as f64),
+                budget.spent() >> 20
+            );
+        }
+        match outcome {
+            Outcome::Progress => {}
+            Outcome::Nothing => account.charged += (budget.spent() - before) * account.price,
+            Outcome::Useless => drop(ledger.remove(which)),
+        }
+    }
+}
+
+/// How far below the best plan to aim: further after a success, and less far after a failure,
+/// until the least step has failed too and it starts over.
+#[derive(Default)]
+struct Aim {
+    halvings: u32,
+    /// How often it has started over.
+    rounds: u32,
+}
+
+impl Aim {
+    fn target(&self, task: &Task) -> u64 {
+        task.target(self.halvings)
+    }
+
+    fn succeeded(&mut self) {
+        self.halvings = self.halvings.saturating_sub(1);
+    }
+
+    fn failed(&mut self, task: &Task) {
+        if self.halvings < task.most_halvings() {
+            self.halvings += 1 + self.halvings / 4;
+        } else {
+            (self.halvings, self.rounds) = (1, self.rounds + 1);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Puzzles made from the items that live in a span of time.
+
+use std::ops::Range;
+
+use super::budget::Budget;
+use super::item::{Item, Span, align_up, lcm};
+use super::part::Part;
+use super::search::{Link, Puzzle, Tile};
+
+/// Some of the items that meet `span`, clipped to it. If two of them meet anywhere, they meet here.
+pub struct Window<'a> {
+    pub part: &'a Part<'a>,
+    pub span: Span,
+    /// Indices into the part, in order.
+    pub items: Vec<usize>,
+}
+
+impl<'a> Window<'a> {
+    pub fn new(part: &'a Part, span: Span, keep: impl Fn(usize) -> bool, budget: &mut Budget) -> Self {
+        Self {
+            part,
+            span,
+            items: part.meeting(span, budget).into_iter().filter(|&index| keep(index)).collect(),
+        }
+    }
+
+    /// About how many steps the search takes from the root to a full plan, unless that is too many.
+    pub fn descent(&self) -> Option<u64> {
+        // This also limits the search's memory, to 4 bytes for each item in each section.
+        const MOST_STEPS: u64 = 1 << 24;
+        let (items, sections) = (self.items.len() as u64 + 1, u64::from(self.span.len()));
+        Some(items * (items + 2 * sections + 64)).filter(|&steps| steps <= MOST_STEPS)
+    }
+
+    /// Takes out the items that last the whole window and can lie beneath the others.
+    pub fn peel(&mut self) -> Vec<usize> {
+        let items = self.part.items;
+        if self.items.iter().any(|&index| items[index].pin().is_some()) {
+            return Vec::new();
+        }
+        let period = self.items.iter().fold(1, |period, &index| lcm(period, items[index].alignment));
+        let peels = |&mut index: &mut usize| {
+            let item = &items[index];
+            item.span.contains(self.span) && item.partners().is_empty() && item.padded.is_multiple_of(period)
+        };
+        self.items.extract_if(.., peels).collect()
+    }
+
+    /// Can these items lie within `addresses`, if no others exist? None if one is too large.
+    pub fn puzzle(&self, addresses: Range<u64>) -> Option<Puzzle> {
+        let unit = self.part.unit;
+        let tile = |&index: &usize| {
+            let item = &self.part.items[index];
+            let highest = addresses.end.checked_sub(item.size)? / unit * unit;
+            let links = item.partners().iter().filter_map(|partner| {
+                Some(Link { other: self.items.binary_search(&partner.of(index)).ok()?, above: partner.above })
+            });
+            Some(Tile {
+                span: item.span.clip(self.span).since(self.span.start),
+                size: item.padded,
+                alignment: item.alignment,
+                highest: highest.min(item.pin().unwrap_or(u64::MAX)),
+                barred: item.pin().map(|pin| 0..pin).into_iter().collect(),
+                links: links.collect(),
+            })
+        };
+        Some(Puzzle {
+            tiles: self.items.iter().map(tile).collect::<Option<_>>()?,
+            sections: self.span.len() as usize,
+            floor: addresses.start / unit * unit,
+            ceiling: align_up(addresses.end, unit),
+            unit,
+        })
+    }
+
+    /// Bars each tile from the addresses that all the other items hold while its item lives.
+    pub fn surround(&self, puzzle: &mut Puzzle, offsets: &[u64], budget: &mut Budget) {
+        let items = self.part.items;
+        let reach = self.items.iter().fold(self.span, |reach, &index| reach.hull(items[index].span));
+        let mut obstacles: Vec<_> = (self.part.meeting(reach, budget).into_iter())
+            .map(|index| Obstacle {
+                low: offsets[index],
+                high: offsets[index] + items[index].padded,
+                span: items[index].span,
+                index,
+            })
+            .filter(|obstacle| {
+                obstacle.high > puzzle.floor && self.items.binary_search(&obstacle.index).is_err()
+            })
+            .collect();
+        obstacles.sort_unstable_by_key(|obstacle| (obstacle.low, obstacle.index));
+        let near: Vec<_> =
+            obstacles.iter().filter(|obstacle| obstacle.span.meets(self.span)).copied().collect();
+        budget.spend(16 * obstacles.len());
+        for (tile, &index) in puzzle.tiles.iter_mut().zip(&self.items) {
+            let item = &items[index];
+            let obstacles = if self.span.contains(item.span) { &near } else { &obstacles };
+            budget.spend(obstacles.len() / 2);
+            for obstacle in obstacles.iter().filter(|obstacle| obstacle.span.meets(item.span)) {
+                bar(&mut tile.barred, obstacle.bars(item, index));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Obstacle {
+    low: u64,
+    high: u64,
+    span: Span,
+    index: usize,
+}
+
+impl Obstacle {
+    /// The offsets at which an item would collide with this.
+    fn bars(&self, item: &Item, index: usize) -> Range<u64> {
+        let partner = item.partners().iter().find(|partner| partner.of(index) == self.index);
+        let (under, end) =
+            partner.map_or((item.padded, self.high), |partner| (partner.above, self.low + partner.below));
+        (self.low + 1).saturating_sub(under)..end
+    }
+}
+
+/// Adds a range that most likely belongs at the end.
+fn bar(barred: &mut Vec<Range<u64>>, range: Range<u64>) {
+    let at = barred.iter().rposition(|other| other.start <= range.start).map_or(0, |before| before + 1);
+    match barred[..at].last_mut() {
+        Some(before) if before.end >= range.start => before.end = before.end.max(range.end),
+        _ => barred.insert(at, range),
+    }
+}
