@@ -3,6 +3,7 @@
 //! The formats are stable. This crate's Rust interface is internal and is not.
 
 mod error;
+pub mod problem;
 pub mod table;
 pub mod trace;
 

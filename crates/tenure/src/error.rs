@@ -43,6 +43,16 @@ pub enum Error {
     AlreadyRecording,
     /// The back end failed at something other than providing memory.
     Backend(io::Error),
+    /// Planning failed, or a tensor does not suit its layout.
+    Plan(crate::plan::Error),
+    /// The set of arenas has not been populated, or has been cleared.
+    NoArenas,
+}
+
+impl From<crate::plan::Error> for Error {
+    fn from(error: crate::plan::Error) -> Self {
+        Self::Plan(error)
+    }
 }
 
 impl Error {
@@ -71,6 +81,8 @@ impl fmt::Display for Error {
             Self::AlreadyConfigured(place) => write!(f, "the pool for {place} is already made"),
             Self::AlreadyRecording => f.write_str("the pool is already recording a trace"),
             Self::Backend(error) => write!(f, "the back end failed: {error}"),
+            Self::Plan(error) => error.fmt(f),
+            Self::NoArenas => f.write_str("the set has no arenas: populate it first"),
         }
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../../../README.md")]
 
+mod arena;
 pub mod backend;
 mod buffer;
 mod error;
@@ -11,6 +12,7 @@ mod settings;
 mod size;
 mod sys;
 
+pub use arena::{Arena, ArenaGuard, Arenas, Operation};
 pub use buffer::{Buffer, SharedBuffer};
 pub use bytemuck::Pod;
 pub use error::{Error, OutOfMemory, Result, Shortage};
@@ -23,3 +25,4 @@ pub use place::Place;
 pub use pool::{Pool, PoolBuilder, Recording, Request, Stats};
 pub use registry::Registry;
 pub use size::ByteSize;
+pub use tenure_plan as plan;

@@ -1,0 +1,115 @@
+//! Memory for planned tensors: allocated once, and used by run after run.
+
+mod operation;
+mod set;
+mod shape;
+
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+pub use operation::Operation;
+pub use set::{ArenaGuard, Arenas};
+
+use crate::plan::{Layout, Tensor};
+use crate::{Buffer, Pod, Pool, Result};
+use operation::Loan;
+use shape::Shape;
+
+/// An operation may borrow this many tensors before it needs to allocate.
+const LOANS: usize = 64;
+
+/// The blocks of a [`Layout`], from a pool. They start as zeros, and are not cleared between runs.
+///
+/// ```
+/// use tenure::plan::Lifetimes;
+/// use tenure::{Arena, PoolBuilder};
+///
+/// let mut lifetimes = Lifetimes::new();
+/// let [input, output] = [lifetimes.start(12), lifetimes.start(4)];
+/// lifetimes.finish(input)?;
+/// lifetimes.finish(output)?;
+///
+/// let mut arena = Arena::new(&PoolBuilder::default().build()?, &lifetimes.plan()?)?;
+/// arena.write(input)?.copy_from_slice(&[1.0f32, 2.0, 3.0]);
+/// let ([x], [y]) = arena.operands::<f32, 1, 1>([input], [output])?;
+/// y[0] = x.iter().sum();
+/// assert_eq!(arena.read::<f32>(output)?, [6.0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
+pub struct Arena {
+    shape: Arc<Shape>,
+    blocks: Vec<Buffer>,
+    /// Kept between operations for its capacity.
+    loans: Vec<Loan>,
+}
+
+impl Arena {
+    /// Allocates what one run needs: the layout's activations and scratch.
+    pub fn new(pool: &Pool, layout: &Layout) -> Result<Self> {
+        Self::allocate(pool, Arc::new(Shape::new([layout], false)))
+    }
+
+    /// Allocates the layout's constants. Write them once, and then share this among all runs.
+    pub fn for_constants(pool: &Pool, layout: &Layout) -> Result<Self> {
+        Self::allocate(pool, Arc::new(Shape::new([layout], true)))
+    }
+
+    fn allocate(pool: &Pool, shape: Arc<Shape>) -> Result<Self> {
+        let blocks = shape.requests().map(|request| pool.allocate(request)).collect::<Result<_>>()?;
+        Ok(Self { shape, blocks, loans: Vec::with_capacity(LOANS) })
+    }
+
+    /// The bytes in all of its blocks.
+    pub fn size(&self) -> usize {
+        self.blocks.iter().map(Buffer::size).sum()
+    }
+
+    /// A tensor's address, in the pool's place, for a device's kernels or for C.
+    ///
+    /// Like every use of a tensor, this fails if it is not in this arena or is larger than planned.
+    pub fn address(&self, tensor: Tensor) -> Result<NonNull<u8>> {
+        let (block, bytes) = self.shape.locate(tensor)?;
+        Ok(self.blocks[block].address().map_addr(|start| start.saturating_add(bytes.start)))
+    }
+
+    /// A tensor's values. An error if they are on a device, or not whole aligned values.
+    pub fn read<T: Pod>(&self, tensor: Tensor) -> Result<&[T]> {
+        operation::read(self, tensor)
+    }
+
+    /// A tensor's values, to change.
+    pub fn write<T: Pod>(&mut self, tensor: Tensor) -> Result<&mut [T]> {
+        self.operation().output(tensor)
+    }
+
+    /// An operator's inputs and outputs, all of one type. An error if an output shares bytes with
+    /// another operand.
+    #[allow(clippy::type_complexity)]
+    pub fn operands<T: Pod, const INPUTS: usize, const OUTPUTS: usize>(
+        &mut self,
+        inputs: [Tensor; INPUTS],
+        outputs: [Tensor; OUTPUTS],
+    ) -> Result<([&[T]; INPUTS], [&mut [T]; OUTPUTS])> {
+        let mut operation = self.operation();
+        let mut views = (inputs.map(|_| Default::default()), outputs.map(|_| Default::default()));
+        for (view, tensor) in views.0.iter_mut().zip(inputs) {
+            *view = operation.input(tensor)?;
+        }
+        for (view, tensor) in views.1.iter_mut().zip(outputs) {
+            *view = operation.output(tensor)?;
+        }
+        Ok(views)
+    }
+
+    /// Starts borrowing operands one by one, for an operator with mixed types or any number of them.
+    pub fn operation(&mut self) -> Operation<'_> {
+        Operation::new(self)
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Arena").field(&self.blocks).finish()
+    }
+}
