@@ -2,9 +2,11 @@
 
 mod failure;
 mod output;
+mod plan;
 mod progress;
 mod replay;
 mod svg;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -27,6 +29,10 @@ struct Arguments {
 enum Command {
     /// Run an allocation trace through tenure and through the system allocator
     Replay(replay::Arguments),
+    /// Place buffers with known lifetimes in the smallest arena
+    Plan(plan::Arguments),
+    /// Check that no two buffers of a plan collide
+    Verify(verify::Arguments),
     /// One allocator's share of `replay`, in a process of its own
     #[command(hide = true)]
     ReplayWorker(replay::WorkerArguments),
@@ -43,6 +49,8 @@ pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -
     };
     let outcome = match arguments.command {
         Command::Replay(arguments) => replay::run(itself, &arguments),
+        Command::Plan(arguments) => plan::run(&arguments),
+        Command::Verify(arguments) => verify::run(&arguments),
         Command::ReplayWorker(arguments) => replay::run_worker(&arguments),
     };
     outcome.err().map_or(0, |failure| {

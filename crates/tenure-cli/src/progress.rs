@@ -23,6 +23,10 @@ impl Progress {
         Self { bar, started: Instant::now() }
     }
 
+    pub fn set_message(&self, message: String) {
+        self.bar.set_message(message);
+    }
+
     pub fn set_position(&self, position: u64) {
         if self.bar.is_hidden() && self.started.elapsed() > PATIENCE {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
