@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 
-use tenure::Error;
+use tenure::{Error, plan};
 
 /// How a call ended. Later releases may add values.
 #[repr(C)]
@@ -21,6 +21,10 @@ pub enum tenure_status {
     TENURE_UNKNOWN_ADDRESS = 3,
     /// Anything else.
     TENURE_FAILED = 4,
+    /// It is proved that no plan fits the capacity.
+    TENURE_IMPOSSIBLE = 5,
+    /// Time ran out before a plan was found to fit, or before an arena was free.
+    TENURE_TIMED_OUT = 6,
 }
 
 pub struct Failure {
@@ -45,6 +49,18 @@ impl From<Error> for Failure {
             Error::OutOfMemory(_) => tenure_status::TENURE_OUT_OF_MEMORY,
             Error::UnknownAddress(_) => tenure_status::TENURE_UNKNOWN_ADDRESS,
             Error::Backend(_) => tenure_status::TENURE_FAILED,
+            _ => tenure_status::TENURE_INVALID_ARGUMENT,
+        };
+        Self { status, message: error.to_string() }
+    }
+}
+
+impl From<plan::Error> for Failure {
+    fn from(error: plan::Error) -> Self {
+        let status = match error.kind() {
+            plan::ErrorKind::Impossible { .. } => tenure_status::TENURE_IMPOSSIBLE,
+            plan::ErrorKind::NotFound { .. } => tenure_status::TENURE_TIMED_OUT,
+            plan::ErrorKind::OutOfMemory => tenure_status::TENURE_OUT_OF_MEMORY,
             _ => tenure_status::TENURE_INVALID_ARGUMENT,
         };
         Self { status, message: error.to_string() }

@@ -5,8 +5,11 @@
 //! header says, and a handle or block is not used after it is destroyed or freed.
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc, missing_debug_implementations)]
 
+mod arena;
 mod boundary;
 mod builder;
+mod layout;
+mod lifetimes;
 mod malloc;
 mod pool;
 mod recording;
