@@ -117,7 +117,7 @@ pub fn owned<T>(handle: Option<Box<T>>) -> Result<T, Failure> {
 }
 
 pub fn destroy<T>(handle: Option<Box<T>>) {
-    status(|| Ok(drop(handle)));
+    let _ = guard(|| Ok(handle.map(drop)));
 }
 
 #[inline]

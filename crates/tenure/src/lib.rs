@@ -4,6 +4,7 @@ mod arena;
 pub mod backend;
 mod buffer;
 mod error;
+mod global;
 mod manager;
 mod place;
 mod pool;
@@ -16,6 +17,7 @@ pub use arena::{Arena, ArenaGuard, Arenas, Operation};
 pub use buffer::{Buffer, SharedBuffer};
 pub use bytemuck::Pod;
 pub use error::{Error, OutOfMemory, Result, Shortage};
+pub use global::GlobalPool;
 #[cfg(feature = "half")]
 pub use half;
 pub use manager::Manager;

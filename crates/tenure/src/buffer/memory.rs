@@ -174,9 +174,9 @@ impl Memory {
 
     pub fn zero(&mut self) -> Result<()> {
         match &self.owner {
-            // SAFETY: the block is backed and ours, and the borrow is unique.
             Owner::Pool(lease) => {
-                unsafe { lease.backend().zero(self.start, self.size) }.map_err(Error::Backend)?
+                // SAFETY: the block is backed and ours, and the borrow is unique.
+                unsafe { lease.backend().zero(self.start, self.size) }.map_err(Error::Backend)?;
             }
             Owner::Foreign(_) => drop(self.fill_with(|_| 0u8)?),
         }

@@ -60,13 +60,7 @@ impl PoolBuilder {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.limit < CELL {
-            return Err(Error::setting(
-                "limit",
-                self.limit,
-                "no block fits in less than 4KiB; is a unit missing?",
-            ));
-        }
+        check_limit(self.limit)?;
         if let Some(decay) = self.decay.filter(|&decay| decay < LEAST_DECAY) {
             return Err(Error::setting("decay", format!("{decay:?}"), "it must be at least 10 ms"));
         }
@@ -87,6 +81,13 @@ impl PoolBuilder {
         }
         Ok(())
     }
+}
+
+pub(super) fn check_limit(limit: usize) -> Result<()> {
+    if limit < CELL {
+        return Err(Error::setting("limit", limit, "no block fits in less than 4KiB; is a unit missing?"));
+    }
+    Ok(())
 }
 
 impl Default for PoolBuilder {

@@ -122,7 +122,24 @@ impl Pool {
 
     /// The pool's [limit](PoolBuilder::limit), if it has one.
     pub fn limit(&self) -> Option<usize> {
-        Some(self.engine().config.limit).filter(|&limit| limit != usize::MAX)
+        Some(self.engine().store.lock().limit).filter(|&limit| limit != usize::MAX)
+    }
+
+    /// Changes the limit, and trims to meet it. An error if the pool still holds more.
+    pub fn set_limit(&self, limit: Option<usize>) -> Result<()> {
+        let limit = limit.unwrap_or(usize::MAX);
+        builder::check_limit(limit)?;
+        let (sweep, mut store) = self.engine().drained();
+        if store.source.reserved > limit {
+            store.trim();
+        }
+        let reserved = store.source.reserved;
+        if reserved > limit {
+            drop((store, sweep));
+            return Err(Error::setting("limit", limit, format!("the pool already needs {reserved} bytes")));
+        }
+        store.limit = limit;
+        Ok(())
     }
 
     /// The back end. As a `&dyn Any` it can be cast to its own type.

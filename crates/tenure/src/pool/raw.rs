@@ -50,7 +50,7 @@ impl Pool {
         engine.directory.lend(block, kind, Holder::Address);
         let old_bytes = self.size_of(address).ok_or(Error::UnknownAddress(start))?;
         let needs_the_host = request.zeroed && request.bytes > old_bytes;
-        if !(needs_the_host && !self.place().is_host_visible())
+        if (!needs_the_host || self.place().is_host_visible())
             && start.is_multiple_of(request.align)
             && engine.resize_in_place(start, Holder::Address, request.bytes, 0)?.is_some()
         {

@@ -155,3 +155,17 @@ fn the_cache_limit_bounds_what_is_kept() {
         assert!((1..=8 * MIB).contains(&pool.stats().cached_bytes), "{pool:?}: {:?}", pool.stats());
     }
 }
+
+#[test]
+fn the_limit_can_change_down_to_what_is_needed() {
+    for builder in builders() {
+        let pool = builder.build().unwrap();
+        let _live = pool.allocate(6 * MIB).unwrap();
+        drop(pool.allocate(20 * MIB).unwrap());
+        assert!(pool.set_limit(Some(5 * MIB)).is_err() && pool.limit().is_none());
+        pool.set_limit(Some(8 * MIB)).unwrap();
+        out_of_memory(pool.allocate(3 * MIB));
+        pool.set_limit(None).unwrap();
+        pool.allocate(3 * MIB).unwrap();
+    }
+}

@@ -63,7 +63,7 @@ pub(super) struct Store {
     geometry: Option<Geometry>,
     /// The least size of a region, where there are no pages.
     chunk: usize,
-    limit: usize,
+    pub limit: usize,
     cache_limit: usize,
     /// The bytes in used spans.
     used: usize,
