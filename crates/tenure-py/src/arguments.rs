@@ -1,0 +1,33 @@
+//! Arguments that several functions take.
+
+use std::time::Duration;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tenure::ByteSize;
+
+use crate::errors::OrRaise;
+
+/// Bytes, as a number or as text such as `"512MiB"`.
+#[derive(Clone, Copy)]
+pub struct Size(pub usize);
+
+impl FromPyObject<'_, '_> for Size {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let bytes: i128 = match object.extract::<String>() {
+            Ok(text) => text.parse::<ByteSize>().or_raise()?.0.into(),
+            Err(_) => object.extract()?,
+        };
+        if bytes < 0 {
+            return Err(PyValueError::new_err(format!("the size {bytes} is negative")));
+        }
+        Ok(Self(bytes.try_into().unwrap_or(usize::MAX)))
+    }
+}
+
+pub fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| PyValueError::new_err(format!("bad {name} {seconds}: expected seconds")))
+}

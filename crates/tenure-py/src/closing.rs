@@ -1,0 +1,78 @@
+//! The report and the trace that a process finishes as it ends. This needs no interpreter.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use tenure::{Pool, Recording};
+
+use crate::errors::OrRaise;
+use crate::hooks::FRAMEWORKS;
+use crate::pool::{default_pool, trace_file};
+use crate::stats::Stats;
+use crate::termination;
+
+struct Closing {
+    process: u32,
+    pool: Pool,
+    report: bool,
+    trace: Option<(PathBuf, Recording)>,
+    /// A child that never adds to this count, such as a helper of `multiprocessing`, leaves nothing.
+    allocations_if_idle: Option<u64>,
+}
+
+fn current() -> MutexGuard<'static, Option<Closing>> {
+    static CURRENT: Mutex<Option<Closing>> = Mutex::new(None);
+    CURRENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Asks for a report, a trace or both, besides what this process has asked for already.
+#[pyfunction]
+pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()> {
+    let (pool, process) = (default_pool()?.0, std::process::id());
+    let mut current = current();
+    if current.take_if(|inherited| inherited.process != process).is_some() {
+        pool.reset_peaks();
+        FRAMEWORKS.iter().for_each(|framework| framework.reset_counts());
+    }
+    let allocations_if_idle = is_child.then(|| pool.stats().allocations);
+    let closing = current.get_or_insert(Closing { process, pool, report, trace: None, allocations_if_idle });
+    closing.report |= report;
+    if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
+        let recording = closing.pool.record(trace_file(&path)?).or_raise()?;
+        closing.trace = Some((path, recording));
+    }
+    if is_child {
+        termination::run_first(close);
+    }
+    Ok(())
+}
+
+/// Marks a step in the trace, if there is one.
+#[pyfunction]
+pub fn step() {
+    current().iter().flat_map(|closing| &closing.trace).for_each(|(_, recording)| recording.step());
+}
+
+#[pyfunction]
+pub fn close() {
+    // Held to the end, so that the process does not exit while another thread is closing.
+    let mut current = current();
+    let Some(closing) = current.take_if(|closing| closing.process == std::process::id()) else { return };
+    let is_idle = closing.allocations_if_idle == Some(closing.pool.stats().allocations);
+    let mut text = String::new();
+    if closing.report && !is_idle {
+        text += &format!("tenure, process {}: {}\n", closing.process, Stats::with_frameworks(&closing.pool));
+    }
+    if let Some((path, recording)) = closing.trace {
+        match recording.finish() {
+            _ if is_idle => drop(std::fs::remove_file(path)),
+            Ok(()) if closing.report => text += &format!("  trace: {}\n", path.display()),
+            Ok(()) => {}
+            Err(error) => text += &format!("tenure: cannot write {}: {error}\n", path.display()),
+        }
+    }
+    // One write, so that the reports of several processes do not mix.
+    let _ = io::stderr().write_all(text.as_bytes());
+}

@@ -1,0 +1,111 @@
+//! What the frameworks call instead of their own allocators. These run on any thread, without the
+//! interpreter, and until the process ends.
+#![allow(unsafe_code)]
+
+mod linkage;
+pub mod numpy;
+pub mod onnxruntime;
+pub mod throw;
+pub mod torch;
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::prelude::*;
+use tenure::{Manager, Place, Pool, Request};
+
+use crate::stats::FrameworkStats;
+
+pub static FRAMEWORKS: [&Framework; 3] = [&numpy::NUMPY, &onnxruntime::ONNXRUNTIME, &torch::TORCH];
+
+const STRIPES: usize = 16;
+
+/// Threads count apart from each other, so that counting does not stop them from scaling.
+#[repr(align(128))]
+struct Stripe {
+    allocations: AtomicU64,
+    bytes: AtomicU64,
+}
+
+pub struct Framework {
+    pub name: &'static str,
+    /// `None` until it is imported; then why it is not hooked, if it is not.
+    outcome: Mutex<Option<Option<String>>>,
+    stripes: [Stripe; STRIPES],
+}
+
+impl Framework {
+    pub const fn new(name: &'static str) -> Self {
+        let stripes =
+            [const { Stripe { allocations: AtomicU64::new(0), bytes: AtomicU64::new(0) } }; STRIPES];
+        Self { name, outcome: Mutex::new(None), stripes }
+    }
+
+    #[inline]
+    fn allocate(&self, bytes: usize, zeroed: bool) -> tenure::Result<*mut c_void> {
+        pool()?.allocate_raw(Request::new(bytes).zeroed(zeroed)).map(|block| self.count(block, bytes))
+    }
+
+    #[inline]
+    pub fn count(&self, block: NonNull<u8>, bytes: usize) -> *mut c_void {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: Cell<Option<usize>> = const { Cell::new(None) });
+        let index = STRIPE.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed));
+        STRIPE.set(Some(index));
+        let stripe = &self.stripes[index % STRIPES];
+        stripe.allocations.fetch_add(1, Relaxed);
+        stripe.bytes.fetch_add(bytes as u64, Relaxed);
+        block.as_ptr().cast()
+    }
+
+    pub fn reset_counts(&self) {
+        self.stripes
+            .iter()
+            .flat_map(|stripe| [&stripe.allocations, &stripe.bytes])
+            .for_each(|count| count.store(0, Relaxed));
+    }
+
+    pub fn stats(&self) -> FrameworkStats {
+        let outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let reason = outcome.unwrap_or_else(|| Some("not imported under tenure".to_owned()));
+        FrameworkStats {
+            hooked: reason.is_none(),
+            reason,
+            allocations: self.stripes.iter().map(|stripe| stripe.allocations.load(Relaxed)).sum(),
+            allocated_bytes: self.stripes.iter().map(|stripe| stripe.bytes.load(Relaxed)).sum(),
+        }
+    }
+}
+
+/// Notes that a framework is hooked, or why it is not.
+#[pyfunction]
+pub fn note_hook(name: &str, reason: Option<String>) {
+    if let Some(framework) = FRAMEWORKS.iter().find(|framework| framework.name == name) {
+        *framework.outcome.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
+    }
+}
+
+#[inline]
+fn pool() -> tenure::Result<&'static Pool> {
+    Manager::global().pool(Place::Host)
+}
+
+/// The pool, if the block is its own. Any other was made before the hook.
+#[inline]
+fn owner_of(block: *mut c_void) -> Option<&'static Pool> {
+    pool().ok().filter(|pool| pool.owns(block.cast()))
+}
+
+/// False if the block is not the pool's.
+///
+/// # Safety
+/// Nothing uses the block afterwards.
+#[inline]
+unsafe fn free(block: *mut c_void) -> bool {
+    // SAFETY: the caller gives up the block.
+    owner_of(block).map(|pool| unsafe { pool.free_raw(block.cast()) }).is_some()
+}

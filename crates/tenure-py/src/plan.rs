@@ -1,0 +1,126 @@
+//! The planner.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use tenure_plan::{ErrorKind, Planner, Problem};
+
+use crate::arguments::{Size, duration};
+use crate::errors::NoPlanError;
+
+#[pyclass(frozen, get_all, module = "tenure")]
+pub struct Lifetime {
+    lower: i64,
+    upper: i64,
+    size: u64,
+    name: Option<String>,
+    alignment: u64,
+    offset: Option<u64>,
+}
+
+#[pymethods]
+impl Lifetime {
+    #[new]
+    #[pyo3(signature = (lower, upper, size, *, name = None, alignment = 1, offset = None))]
+    fn new(
+        lower: i64,
+        upper: i64,
+        size: Size,
+        name: Option<String>,
+        alignment: u64,
+        offset: Option<u64>,
+    ) -> Self {
+        Self { lower, upper, size: size.0 as u64, name, alignment, offset }
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Lifetime({}, {}, {})", self.lower, self.upper, self.size)
+    }
+}
+
+#[pyclass(frozen, get_all, module = "tenure")]
+pub struct Plan {
+    offsets: Vec<u64>,
+    arena_bytes: u64,
+    lower_bound: u64,
+    optimal: bool,
+}
+
+#[pymethods]
+impl Plan {
+    fn __repr__(&self) -> String {
+        format!("<tenure.Plan of {} bytes, lower bound {}>", self.arena_bytes, self.lower_bound)
+    }
+}
+
+pub fn raise(py: Python<'_>, error: tenure_plan::Error) -> PyErr {
+    let impossible = match error.kind() {
+        ErrorKind::Impossible { .. } => true,
+        ErrorKind::NotFound { .. } => false,
+        ErrorKind::OutOfMemory => return PyMemoryError::new_err(error.to_string()),
+        _ => return PyValueError::new_err(error.to_string()),
+    };
+    let raised = NoPlanError::new_err(error.to_string());
+    raised.value(py).setattr("impossible", impossible).err().unwrap_or(raised)
+}
+
+#[pyfunction]
+#[pyo3(signature = (lifetimes, *, capacity = None, time_limit = 10.0, steps = None))]
+pub fn plan(
+    lifetimes: &Bound<'_, PyAny>,
+    capacity: Option<Size>,
+    time_limit: f64,
+    steps: Option<u64>,
+) -> PyResult<Plan> {
+    let py = lifetimes.py();
+    let mut problem = Problem::new();
+    for (index, item) in lifetimes.try_iter()?.enumerate() {
+        let item = item?;
+        let lifetime = item.cast::<Lifetime>()?.get();
+        let name = lifetime.name.clone().unwrap_or_else(|| index.to_string());
+        let buffer = tenure_plan::Buffer::new(name, lifetime.lower..lifetime.upper, lifetime.size)
+            .with_alignment(lifetime.alignment);
+        problem
+            .add(lifetime.offset.into_iter().fold(buffer, tenure_plan::Buffer::with_pin))
+            .map_err(|error| raise(py, error))?;
+    }
+    let planner = Planner::new().time_limit(duration("time_limit", time_limit)?);
+    let planner = capacity.into_iter().fold(planner, |planner, capacity| planner.capacity(capacity.0 as u64));
+    let planner = steps.into_iter().fold(planner, Planner::steps);
+    let plan = interruptible(py, |stop| planner.stop_flag(stop).plan(&problem))?
+        .map_err(|error| raise(py, error))?;
+    Ok(Plan {
+        offsets: plan.offsets().to_vec(),
+        arena_bytes: plan.arena_bytes(),
+        lower_bound: plan.lower_bound(),
+        optimal: plan.is_optimal(),
+    })
+}
+
+/// Runs a search without the interpreter, and stops it for Ctrl-C.
+pub fn interruptible<T: Send>(
+    py: Python<'_>,
+    search: impl FnOnce(Arc<AtomicBool>) -> T + Send,
+) -> PyResult<T> {
+    let (stop, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+    py.detach(move || {
+        std::thread::scope(|scope| {
+            let flag = stop.clone();
+            std::thread::Builder::new().spawn_scoped(scope, move || drop(sender.send(search(flag))))?;
+            loop {
+                match receiver.recv_timeout(Duration::from_millis(50)) {
+                    Ok(found) => return Ok(found),
+                    Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())
+                        .inspect_err(|_| stop.store(true, Ordering::Relaxed))?,
+                    Err(RecvTimeoutError::Disconnected) => {
+                        return Err(NoPlanError::new_err("the search failed"));
+                    }
+                }
+            }
+        })
+    })
+}

@@ -1,0 +1,129 @@
+//! Pools and their recordings.
+
+use std::fs::File;
+use std::io::LineWriter;
+use std::path::{Path, PathBuf};
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use tenure::backend::{Heap, Simulated};
+use tenure::{Manager, Place, PoolBuilder, Request};
+
+use crate::arguments::{Size, duration};
+use crate::buffer::Buffer;
+use crate::errors::OrRaise;
+use crate::stats::Stats;
+
+#[pyclass(frozen, module = "tenure")]
+pub struct Pool(pub tenure::Pool);
+
+/// The pool behind the hooks.
+#[pyfunction]
+pub fn default_pool() -> PyResult<Pool> {
+    Manager::global().pool(Place::Host).cloned().map(Pool).or_raise()
+}
+
+#[pymethods]
+impl Pool {
+    #[new]
+    #[pyo3(signature = (backend = "host", *, limit = None, cache_limit = None, decay = Some(10.0)))]
+    fn new(
+        backend: &str,
+        limit: Option<Size>,
+        cache_limit: Option<Size>,
+        decay: Option<f64>,
+    ) -> PyResult<Self> {
+        let builder = match backend {
+            "host" => PoolBuilder::default(),
+            "heap" => tenure::Pool::builder(Heap::new()),
+            "simulated" => tenure::Pool::builder(Simulated::new(usize::MAX)),
+            _ => {
+                return Err(PyValueError::new_err(format!(
+                    "no back end is named {backend:?}: expected host, heap or simulated"
+                )));
+            }
+        };
+        let [limit, cache_limit] = [limit, cache_limit].map(|size| size.map_or(usize::MAX, |size| size.0));
+        let decay = decay.map(|seconds| duration("decay", seconds)).transpose()?;
+        builder.limit(limit).cache_limit(cache_limit).decay(decay).build().map(Self).or_raise()
+    }
+
+    #[pyo3(signature = (size, *, align = 1, zeroed = false))]
+    fn allocate(&self, py: Python<'_>, size: Size, align: usize, zeroed: bool) -> PyResult<Buffer> {
+        let buffer =
+            py.detach(|| self.0.allocate(Request::new(size.0).align(align).zeroed(zeroed))).or_raise()?;
+        Ok(Buffer::of_bytes(buffer.into_shared(), true))
+    }
+
+    fn stats(&self, py: Python<'_>) -> Stats {
+        Stats::new(py.detach(|| self.0.stats()), Vec::new())
+    }
+
+    fn reset_peaks(&self) {
+        self.0.reset_peaks();
+    }
+
+    fn trim(&self, py: Python<'_>) {
+        py.detach(|| self.0.trim());
+    }
+
+    fn record(&self, path: PathBuf) -> PyResult<Recording> {
+        Ok(Recording(Some(self.0.record(trace_file(&path)?).or_raise()?)))
+    }
+
+    #[getter]
+    fn backend(&self) -> &str {
+        self.0.backend().name()
+    }
+
+    #[getter]
+    fn place(&self) -> String {
+        self.0.place().to_string()
+    }
+
+    #[getter]
+    fn limit(&self) -> Option<usize> {
+        self.0.limit()
+    }
+
+    #[setter]
+    fn set_limit(&self, limit: Option<Size>) -> PyResult<()> {
+        self.0.set_limit(limit.map(|size| size.0)).or_raise()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<tenure.Pool on {}>", self.backend())
+    }
+}
+
+/// Only whole rows reach the file, so the trace of a process that is killed is still valid.
+pub fn trace_file(path: &Path) -> std::io::Result<LineWriter<File>> {
+    let named = |error: std::io::Error| {
+        std::io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+    };
+    File::create(path).map(LineWriter::new).map_err(named)
+}
+
+#[pyclass(module = "tenure")]
+pub struct Recording(Option<tenure::Recording>);
+
+#[pymethods]
+impl Recording {
+    fn step(&self) {
+        self.0.iter().for_each(tenure::Recording::step);
+    }
+
+    fn finish(&mut self) -> PyResult<()> {
+        Ok(self.0.take().map_or(Ok(()), tenure::Recording::finish)?)
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&mut self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.finish()
+    }
+}

@@ -1,0 +1,78 @@
+"""Run a Python program, unchanged, with its tensors and arrays on tenure's pool.
+
+usage: python -m tenure [OPTION ...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]
+
+  --limit SIZE   the most memory that each process's pool may hold, such as 4GiB
+  --report       print each process's figures to standard error when it ends
+  --trace FILE   record a trace for `tenure replay`; a child adds its process id to the name
+"""
+
+import os
+import re
+import sys
+
+from tenure import _install
+
+VALUES = {"--limit": "TENURE_LIMIT", "--trace": "TENURE_TRACE"}
+FLAGS = {"--report": "TENURE_REPORT"}
+
+
+def refuse(reason: str) -> None:
+    print(f"tenure: {reason}; see python -m tenure --help", file=sys.stderr)
+    sys.exit(2)
+
+
+def take_options(arguments: list[str]) -> dict[str, str]:
+    """Remove our options from the front, and return them as environment variables."""
+    settings = {"TENURE_INSTALL": _install.FIRST}
+    while arguments and (arguments[0].startswith("--") or arguments[0] == "-h"):
+        option, has_value, value = arguments.pop(0).partition("=")
+        if option == "--":
+            break
+        if option in ("-h", "--help"):
+            print(__doc__)
+            sys.exit(0)
+        if option in FLAGS and not has_value:
+            settings[FLAGS[option]] = "1"
+        elif option in VALUES and (value or (arguments and not has_value)):
+            settings[VALUES[option]] = value or arguments.pop(0)
+        else:
+            refuse(
+                f"{option} needs a value"
+                if option in VALUES
+                else f"there is no option {option}{has_value}{value}"
+            )
+    return settings
+
+
+def interpreter_flags() -> list[str]:
+    """What stood between `python` and `-m tenure`."""
+    flags = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    if flags[-1:] == ["tenure"]:
+        flags[-2:] = ["".join(flags[-2:])]
+    if not (flags and (last := re.fullmatch(r"(-\w*)mtenure", flags.pop()))):
+        return []
+    return flags if last[1] == "-" else [*flags, last[1]]
+
+
+def main() -> None:
+    """Start Python again, so that it runs the program itself, exactly as it would without us."""
+    arguments = sys.argv[1:]
+    settings = take_options(arguments)
+    if not arguments:
+        refuse("give a script, or -m and a module")
+    if "site" not in sys.modules or not any(
+        os.path.exists(f"{folder}/tenure.pth") for folder in site_folders()
+    ):
+        refuse("the package must be installed in this Python's site-packages; or call tenure.install()")
+    os.execve(sys.executable, [sys.executable, *interpreter_flags(), *arguments], os.environ | settings)
+
+
+def site_folders() -> list[str]:
+    import site
+
+    return site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+
+
+if __name__ == "__main__":
+    main()

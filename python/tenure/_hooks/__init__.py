@@ -1,0 +1,51 @@
+"""One module for each framework, named after it. Its `hook` raises if the framework cannot be hooked."""
+
+from __future__ import annotations
+
+from tenure import _native
+from tenure._imports import when_imported
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from types import ModuleType
+
+FRAMEWORKS = ("numpy", "onnxruntime", "torch")
+
+_installed = False
+
+
+def are_installed() -> bool:
+    return _installed
+
+
+def install() -> None:
+    global _installed
+    if not _installed:
+        _installed = True
+        for name in FRAMEWORKS:
+            when_imported(name, _hook)
+
+
+def _hook(framework: ModuleType) -> None:
+    try:
+        __import__(f"{__name__}.{framework.__name__}", fromlist=["hook"]).hook(framework)
+    except Exception as error:
+        give_up(framework, str(error))
+    else:
+        _native.note_hook(framework.__name__, None)
+
+
+def give_up(framework: ModuleType, reason: str) -> None:
+    """Say once that a framework keeps its own allocator."""
+    import sys
+
+    _native.note_hook(framework.__name__, reason)
+    name = f"{framework.__name__} {getattr(framework, '__version__', '')}".strip()
+    # Not through `warnings`, which a program may have turned into errors.
+    print(f"tenure: warning: {name} keeps its own allocator: {reason}", file=sys.stderr)
+
+
+def require_version(framework: ModuleType, oldest: tuple[int, int]) -> None:
+    major, minor = framework.__version__.split(".")[:2]
+    if (int(major), int(minor)) < oldest:
+        raise RuntimeError(f"tenure needs version {oldest[0]}.{oldest[1]} or later")

@@ -1,0 +1,90 @@
+"""Turns the hooks on, in this process and in those that it starts.
+
+This runs before the program does, so it imports as little as it can. Children learn the settings
+from the environment, and `tenure.pth` calls `at_startup` in each.
+"""
+
+import atexit
+import os
+import sys
+
+from tenure import _hooks, _native
+
+FIRST, CHILD = "1", "child"
+
+_is_child = False
+_closes = False
+
+
+def install(
+    *, limit: int | str | None = None, report: bool = False, trace: str | os.PathLike[str] | None = None
+) -> None:
+    """Put PyTorch's CPU tensors, ONNX Runtime's sessions and NumPy's arrays on the default pool.
+
+    Each framework is hooked now if it is imported, and else when it is. Child processes do the same,
+    each with its own pool. Calling this again only adds to the settings.
+
+    limit: the most memory that the pool may hold, in bytes or as text such as "4GiB".
+    report: print the pool's figures to standard error at exit.
+    trace: record to this file, for `tenure replay`. A child adds its process id to the name.
+    """
+    pool = _native.default_pool()
+    if limit is not None:
+        pool.limit = limit
+        os.environ["TENURE_LIMIT"] = str(pool.limit)
+    if report or trace:
+        path = os.path.abspath(trace) if trace else None
+        _open(report, path)
+        os.environ.update({"TENURE_REPORT": "1"} if report else {}, **{"TENURE_TRACE": path} if path else {})
+    os.environ["TENURE_INSTALL"] = CHILD
+    _hooks.install()
+
+
+def at_startup() -> None:
+    """Install with the environment's settings, or end the process if they are bad."""
+    global _is_child
+    mode = os.environ["TENURE_INSTALL"]
+    if mode == "0" or _hooks.are_installed():
+        return
+    _is_child = mode == CHILD
+    try:
+        install(report=_wants_report(), trace=os.environ.get("TENURE_TRACE"))
+    except (OSError, ValueError) as error:
+        print(f"tenure: {error}", file=sys.stderr, flush=True)
+        # An exception this early would be printed as a fault of Python's start-up.
+        os._exit(2)
+
+
+def _wants_report() -> bool:
+    return os.environ.get("TENURE_REPORT", "") not in ("", "0")
+
+
+def _open(report: bool, trace: str | None) -> None:
+    if trace and _is_child:
+        stem, extension = os.path.splitext(trace)
+        trace = f"{stem}.{os.getpid()}{extension}"
+    _native.open(report, trace, _is_child)
+    _close_at_any_exit()
+
+
+def _close_at_any_exit() -> None:
+    global _closes
+    if _closes:
+        return
+    _closes = True
+    exit_at_once = os._exit
+
+    # Forked workers leave this way, which skips `atexit`.
+    def close_and_exit(status: int) -> None:
+        _native.close()
+        exit_at_once(status)
+
+    os._exit = close_and_exit  # type: ignore[assignment]
+    atexit.register(_native.close)
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _after_fork() -> None:
+    global _is_child
+    _is_child = True
+    _open(_wants_report(), os.environ.get("TENURE_TRACE"))

@@ -1,0 +1,191 @@
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Any, Self, final
+
+from typing_extensions import Buffer as _Exporter
+
+VERSION: str
+
+class OutOfMemoryError(MemoryError):
+    """A pool could not provide the memory. The message has its figures."""
+
+class NoPlanError(RuntimeError):
+    """No plan fits the capacity, or none was found in time."""
+
+    impossible: bool
+
+@final
+class Pool:
+    """A thread-safe pool. Sizes are bytes, or text such as "512MiB"."""
+
+    def __new__(
+        cls,
+        backend: str = "host",
+        *,
+        limit: int | str | None = None,
+        cache_limit: int | str | None = None,
+        decay: float | None = 10.0,
+    ) -> Self:
+        """backend is "host", "heap" or "simulated". Memory idle for `decay` seconds is given back."""
+
+    def allocate(self, size: int | str, *, align: int = 1, zeroed: bool = False) -> Buffer:
+        """A buffer of bytes, at least 64-byte aligned. Unless zeroed, its contents are arbitrary."""
+
+    def stats(self) -> Stats: ...
+    def reset_peaks(self) -> None: ...
+    def trim(self) -> None:
+        """Give free memory back now."""
+
+    def record(self, path: str | PathLike[str]) -> Recording:
+        """Write each later allocation, and its free, to a trace for `tenure replay`."""
+
+    @property
+    def backend(self) -> str: ...
+    @property
+    def place(self) -> str: ...
+    @property
+    def limit(self) -> int | None: ...
+    @limit.setter
+    def limit(self, limit: int | str | None) -> None: ...
+
+@final
+class Recording:
+    """A trace that is being recorded. As a context manager, it finishes on leaving."""
+
+    def step(self) -> None:
+        """Mark the end of one iteration."""
+
+    def finish(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Buffer:
+    """A share of some memory, with the buffer protocol and DLPack. Nothing here copies."""
+
+    @staticmethod
+    def adopt(owner: _Exporter) -> Buffer:
+        """The bytes of a contiguous object that has the buffer protocol."""
+
+    @staticmethod
+    def from_dlpack(tensor: Any) -> Buffer:
+        """A contiguous tensor, with its type and shape."""
+
+    def view(self, dtype: str, shape: Sequence[int] | None = None) -> Buffer:
+        """The same memory as values such as "float32", in a shape that fills it."""
+
+    def slice(self, start: int, stop: int) -> Buffer:
+        """A range of the bytes."""
+
+    @property
+    def address(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def allocated_size(self) -> int: ...
+    @property
+    def place(self) -> str: ...
+    @property
+    def readonly(self) -> bool: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Stats:
+    """A pool's figures at one moment. They are read-only."""
+
+    live_bytes: int
+    peak_live_bytes: int
+    reserved_bytes: int
+    peak_reserved_bytes: int
+    cached_bytes: int
+    live_blocks: int
+    allocations: int
+    allocated_bytes: int
+    backend_acquires: int
+    backend_releases: int
+    backend_moves: int
+    moved_bytes: int
+    invalid_frees: int
+    frameworks: dict[str, FrameworkStats]
+    """By module name. Only `tenure.stats()` fills this in."""
+
+@final
+class FrameworkStats:
+    """What has gone through a framework's hook."""
+
+    hooked: bool
+    reason: str | None
+    """Why it is not hooked."""
+    allocations: int
+    allocated_bytes: int
+
+@final
+class Lifetime:
+    """A buffer of `size` bytes, live from `lower` up to but not at `upper`. An offset pins it."""
+
+    lower: int
+    upper: int
+    size: int
+    name: str | None
+    alignment: int
+    offset: int | None
+    def __new__(
+        cls,
+        lower: int,
+        upper: int,
+        size: int | str,
+        *,
+        name: str | None = None,
+        alignment: int = 1,
+        offset: int | None = None,
+    ) -> Self: ...
+
+@final
+class Plan:
+    """A verified plan."""
+
+    offsets: list[int]
+    """One for each lifetime, in their order."""
+    arena_bytes: int
+    lower_bound: int
+    optimal: bool
+
+def default_pool() -> Pool:
+    """The pool behind the hooks."""
+
+def stats() -> Stats:
+    """The default pool's figures, and each framework's."""
+
+def step() -> None:
+    """Mark the end of one iteration in the trace of `install` or `--trace`, if there is one."""
+
+def plan(
+    lifetimes: Iterable[Lifetime],
+    *,
+    capacity: int | str | None = None,
+    time_limit: float = 10.0,
+    steps: int | None = None,
+) -> Plan:
+    """Place buffers in the smallest arena, or in `capacity`. With `steps` the result is reproducible."""
+
+def open(report: bool, trace: str | None, is_child: bool) -> None: ...
+def close() -> None: ...
+def note_hook(name: str, reason: str | None) -> None: ...
+def hook_numpy(api: object) -> None: ...
+def take_numpy_failure() -> str | None: ...
+def hook_torch() -> None: ...
+def unhook_onnxruntime() -> None: ...
+def run_command(itself: Sequence[str], arguments: Sequence[str]) -> int: ...

@@ -1,0 +1,101 @@
+"""`python -m tenure` behaves as `python` does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHOW = """
+import sys
+print(sys.argv, sys.path, __name__, __spec__ and __spec__.name, sys.flags, sys.warnoptions, sorted(globals()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "source", "arguments"),
+    [
+        ([], SHOW, ["folder/program.py", "--limit", "-m", "a b"]),
+        ([], SHOW, ["-m", "folder.program", "--report"]),
+        ([], SHOW, ["-c", SHOW, "x"]),
+        (["-O", "-W", "error", "-Bu"], SHOW, ["folder/program.py"]),
+        ([], "def f():\n    1 / 0\nf()", ["folder/program.py"]),
+        ([], "raise SystemExit(7)", ["-m", "folder.program"]),
+        ([], "import os; os.kill(os.getpid(), 15)", ["folder/program.py"]),
+        ([], "def (", ["folder/program.py"]),
+        ([], "print(input())", ["folder/program.py"]),
+        ([], "", ["missing.py"]),
+        ([], "", ["-m", "missing"]),
+    ],
+)
+def test_output_and_status_are_pythons(python, tmp_path, flags, source, arguments):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/program.py").write_text(source)
+    runs = [
+        python(*flags, *launcher, *arguments, status=None, stdin="typed")
+        for launcher in ([], ["-m", "tenure"])
+    ]
+    plain, launched = [(run.returncode, run.stdout, run.stderr) for run in runs]
+    assert launched == plain
+
+
+def test_flags_may_be_joined_to_the_module_option(python):
+    assert python("-Omtenure", "-c", "print(__debug__)").stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "give a script"),
+        (["--limt", "1GiB", "p.py"], "no option --limt"),
+        (["--limit"], "--limit needs a value"),
+        (["--limit=lots", "p.py"], "such as 512MiB"),
+        (["--trace", "missing/t.csv", "p.py"], "cannot write"),
+    ],
+)
+def test_bad_usage_names_its_cause(python, arguments, cause):
+    result = python("-m", "tenure", *arguments, status=2)
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_nothing_is_imported_or_started_unasked(program):
+    result = program(
+        """
+        assert not {"torch", "numpy", "onnxruntime"} & sys.modules.keys()
+        assert len(os.listdir("/proc/self/task")) == 1
+        assert not any(framework.hooked for framework in tenure.stats().frameworks.values())
+        block = tenure.default_pool().allocate("64MiB")
+        assert len(os.listdir("/proc/self/task")) == 1
+        """,
+        env={"TENURE_DECAY": "off"},
+    )
+    assert result.stderr == ""
+
+
+def test_importing_starts_no_thread_and_hooks_nothing(program):
+    source = """
+        assert len(os.listdir("/proc/self/task")) == 1
+        import numpy
+        numpy.ones(1000)
+        assert tenure.stats().allocations == 0
+        """
+    program(source, plain=True)
+
+
+def test_a_version_that_cannot_be_hooked_gets_one_warning(program, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("__version__ = '1.20.1'")
+    result = program(
+        "import onnxruntime, importlib; importlib.reload(onnxruntime); tenure.install()", "--report"
+    )
+    assert result.stderr.count("warning: onnxruntime 1.20.1 keeps its own allocator") == 1
+    assert "onnxruntime: not hooked, tenure needs version 1.23 or later" in result.stderr
+
+
+def test_the_wheel_brings_the_command(tmp_path):
+    (tmp_path / "t.csv").write_text("op,id,size\nalloc,0,5000\n")
+    command = [Path(sys.executable).with_name("tenure"), "replay", "t.csv", "--json"]
+    report = json.loads(subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout)
+    assert (report["peak_live_bytes"], len(report["runs"])) == (5000, 2)
+    assert subprocess.run([*command, "--limit=4KiB"], cwd=tmp_path, capture_output=True).returncode == 1
