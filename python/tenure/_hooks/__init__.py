@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from tenure import _native
 from tenure._imports import when_imported
 
@@ -37,8 +39,6 @@ def _hook(framework: ModuleType) -> None:
 
 def give_up(framework: ModuleType, reason: str) -> None:
     """Say once that a framework keeps its own allocator."""
-    import sys
-
     _native.note_hook(framework.__name__, reason)
     name = f"{framework.__name__} {getattr(framework, '__version__', '')}".strip()
     # Not through `warnings`, which a program may have turned into errors.

@@ -58,11 +58,23 @@ def _preceded(function: Callable[..., Any], first: Callable[..., None]) -> Calla
     return both
 
 
+def _then_trimming(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _native.trim_malloc()
+
+    return both
+
+
 def hook(onnxruntime: ModuleType) -> None:
     # Before this, the Python module's environment is not the one that its C interface gives out.
     require_version(onnxruntime, (1, 23))
     state = _Hook(onnxruntime)
     session_type = state.core.InferenceSession
     session_type.__init__ = _preceded(session_type.__init__, state.before_session)
+    session_type.initialize_session = _then_trimming(session_type.initialize_session)
     function = _preceded(onnxruntime.create_and_register_allocator, state.before_own_allocator)
     onnxruntime.create_and_register_allocator = function  # type: ignore[attr-defined]
