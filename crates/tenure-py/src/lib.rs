@@ -25,8 +25,8 @@ mod _native {
     use crate::errors::{NoPlanError, OutOfMemoryError};
     #[pymodule_export]
     use crate::hooks::{
-        note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::trim_malloc,
-        onnxruntime::unhook_onnxruntime, torch::hook_torch,
+        note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::unhook_onnxruntime,
+        torch::hook_torch, trim_malloc,
     };
     #[pymodule_export]
     use crate::plan::{Lifetime, Plan, plan};

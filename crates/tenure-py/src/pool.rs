@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use tenure::backend::{Heap, Simulated};
-use tenure::{Manager, Place, PoolBuilder, Request};
+use tenure::{Manager, PoolBuilder, Request};
 
 use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
@@ -21,7 +22,9 @@ pub struct Pool(pub tenure::Pool);
 /// The pool behind the hooks.
 #[pyfunction]
 pub fn default_pool() -> PyResult<Pool> {
-    Manager::global().pool(Place::Host).cloned().map(Pool).or_raise()
+    static DEFAULT: PyOnceLock<&tenure::Pool> = PyOnceLock::new();
+    let make = || Manager::global().configure(PoolBuilder::default().frugal(true).settings_from_env()?);
+    Python::attach(|py| DEFAULT.get_or_try_init(py, make).map(|&pool| Pool(pool.clone())).or_raise())
 }
 
 #[pymethods]

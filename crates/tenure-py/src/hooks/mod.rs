@@ -58,7 +58,11 @@ impl Framework {
         STRIPE.set(Some(index));
         let stripe = &self.stripes[index % STRIPES];
         stripe.allocations.fetch_add(1, Relaxed);
-        stripe.bytes.fetch_add(bytes as u64, Relaxed);
+        let before = stripe.bytes.fetch_add(bytes as u64, Relaxed);
+        // Each time that the total doubles: often while a program starts, and seldom after.
+        if (before.wrapping_add(bytes as u64) >> 24).leading_zeros() < (before >> 24).leading_zeros() {
+            trim_malloc();
+        }
         block.as_ptr().cast()
     }
 
@@ -86,6 +90,18 @@ impl Framework {
 pub fn note_hook(name: &str, reason: Option<String>) {
     if let Some(framework) = FRAMEWORKS.iter().find(|framework| framework.name == name) {
         *framework.outcome.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
+    }
+}
+
+/// What a program frees to `malloc` as it starts, such as weights that it has repacked, would have
+/// been reused for tensors. The pool cannot do that, so it goes back to the system.
+#[cold]
+#[pyfunction]
+pub fn trim_malloc() {
+    // SAFETY: it releases only free memory.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -112,14 +112,3 @@ pub fn unhook_onnxruntime() {
         unsafe { (api.release_status)((api.unregister_allocator)(env, info)) }
     }
 }
-
-/// Loading a session frees the weights that it has repacked to `malloc`. The pool cannot reuse that
-/// memory as `malloc` would, so it goes back to the system.
-#[pyfunction]
-pub fn trim_malloc() {
-    // SAFETY: it releases only free memory.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}

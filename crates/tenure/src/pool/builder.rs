@@ -16,19 +16,32 @@ const LEAST_DECAY: Duration = Duration::from_millis(10);
 pub struct PoolBuilder {
     backend: Arc<dyn Backend>,
     limit: usize,
+    frugal: bool,
     cache_limit: usize,
     decay: Option<Duration>,
 }
 
 impl PoolBuilder {
     pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, limit: usize::MAX, cache_limit: usize::MAX, decay: Some(Duration::from_secs(10)) }
+        Self {
+            backend,
+            limit: usize::MAX,
+            frugal: false,
+            cache_limit: usize::MAX,
+            decay: Some(Duration::from_secs(10)),
+        }
     }
 
     /// The most memory to hold from the back end, live or cached: 4 KiB or more. The pool's own
     /// records do not count. By default there is no limit.
     pub fn limit(self, bytes: usize) -> Self {
         Self { limit: bytes, ..self }
+    }
+
+    /// Whether to spend up to about 1% of the time on page faults, to hold a few per cent less memory.
+    /// That suits programs that compute far longer than they allocate. By default, no.
+    pub fn frugal(self, frugal: bool) -> Self {
+        Self { frugal, ..self }
     }
 
     /// The most free memory to keep, apart from the rest of a page or region that is in use.
@@ -56,7 +69,7 @@ impl PoolBuilder {
     pub fn build(self) -> Result<Pool> {
         self.check()?;
         let config = Config::new(&*self.backend, self.limit, self.cache_limit, self.decay);
-        Pool::new(self.backend, config)
+        Pool::new(self.backend, Config { frugal: self.frugal, ..config })
     }
 
     pub(crate) fn check(&self) -> Result<()> {

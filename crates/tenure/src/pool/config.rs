@@ -17,6 +17,7 @@ pub(super) struct Config {
     /// Without pages, small blocks share regions of this size.
     pub chunk: usize,
     pub limit: usize,
+    pub frugal: bool,
     /// Sizes up to this are slots.
     pub max_slot: usize,
     /// Larger sizes up to this are spans that threads may cache.
@@ -37,6 +38,7 @@ impl Config {
             geometry: backend.paging().filter(|_| pooling).map(|paging| paging.geometry()),
             chunk: cache_limit.min(2 << 20) / CELL * CELL,
             limit,
+            frugal: false,
             max_slot: if pooling { MAX_SLOT } else { 0 },
             max_cacheable: (thread_cache_bytes / 8).min(CACHEABLE_LIMIT - 1),
             thread_cache_bytes,

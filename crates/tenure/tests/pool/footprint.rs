@@ -123,3 +123,17 @@ fn growing_in_small_steps_copies_each_byte_a_few_times() {
         }
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_frugal_pool_with_time_to_spare_releases_its_holes() {
+    let [usual, frugal] = [false, true].map(|frugal| {
+        let pool = tenure::PoolBuilder::default().frugal(frugal).build().unwrap();
+        let mut blocks: Vec<_> = (0..8).map(|_| pool.allocate(MIB).ok()).collect();
+        blocks.iter_mut().step_by(2).for_each(|block| *block = None);
+        std::thread::sleep(Duration::from_millis(300));
+        let _large = pool.allocate(20 * MIB).unwrap();
+        pool.stats().peak_reserved_bytes
+    });
+    assert_eq!((usual, frugal), (28 * MIB, 24 * MIB));
+}

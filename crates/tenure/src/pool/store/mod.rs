@@ -9,6 +9,7 @@ mod slabs;
 mod slack;
 pub(super) mod source;
 pub(super) mod spans;
+mod thrift;
 
 use std::alloc::System;
 use std::ops::Range;
@@ -76,6 +77,8 @@ pub(super) struct Store {
     epoch: u8,
     /// Blocks up to this size have recurred, so their pages start huge.
     recurring_size: usize,
+    /// `None` unless the pool is frugal.
+    thrift: Option<thrift::Thrift>,
     pub source: Source,
     pub tally: Tally,
 }
@@ -96,6 +99,7 @@ impl Store {
             zeros: 0..0,
             epoch: 0,
             recurring_size: 0,
+            thrift: config.frugal.then(thrift::Thrift::new),
             source: Source::new(backend),
             tally: Tally::default(),
         })

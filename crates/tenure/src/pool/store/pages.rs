@@ -206,6 +206,7 @@ impl Store {
         };
         let excess = (self.source.reserved + range.len()).saturating_sub(ceiling);
         self.release_around(&target.range(), excess, least_hole);
+        self.release_if_frugal(&target.range(), range.len(), self.used + target.block.len(), least_hole);
         if range.len() > self.limit - self.source.reserved {
             return Err(Shortage::Limit(self.limit));
         }
