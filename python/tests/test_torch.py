@@ -12,14 +12,16 @@ with torch.profiler.profile(profile_memory=True) as profile:
     for _ in range(5):
         loss = model(torch.randn(16, 3, 32, 32)).square().mean()
         optimizer.zero_grad(), loss.backward(), optimizer.step(), tenure.step()
-print(loss.item().hex(), sorted((e.key, e.cpu_memory_usage) for e in profile.key_averages()))
+# The profiler credits scalars to operators by their timing, so those figures vary between any two runs.
+usage = {event.key: event.cpu_memory_usage for event in profile.key_averages()}
+print(loss.item().hex(), usage["aten::empty"] >> 12, usage["aten::mm"] >> 12)
 """
 
 
 def test_results_and_profiles_are_unchanged_and_the_trace_replays(program, python):
     plain, hooked = program(TRAIN, plain=True), program(TRAIN, "--report", "--trace", "t.csv")
     assert hooked.stdout == plain.stdout
-    assert re.search(r"'aten::empty', [1-9]", plain.stdout)
+    assert all(int(pages) > 100 for pages in plain.stdout.split()[1:])
     assert re.search(r"torch: hooked, [\d.]+ MiB", hooked.stderr)
     report = json.loads(python("-m", "tenure._command", "replay", "t.csv", "--json").stdout)
     assert report["steps"] == 5
