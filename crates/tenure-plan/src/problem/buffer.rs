@@ -41,7 +41,7 @@ impl Buffer {
         self
     }
 
-    /// Suggests an offset. If the hints of all buffers form a valid plan, the result is no larger.
+    /// Suggests an offset. The search starts from the hints that collide with nothing.
     #[must_use]
     pub fn with_hint(mut self, offset: u64) -> Self {
         self.extras().hint = Some(offset);

@@ -28,10 +28,6 @@ const STEPS_ALONE: u64 = 1 << 21;
 /// Each thread needs memory in proportion to the items, so huge problems get fewer threads.
 const ITEMS_ACROSS_THREADS: usize = 1 << 21;
 
-pub fn env(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |s| s.parse().unwrap())
-}
-
 pub struct Solution {
     /// By buffer. Those of sub-buffers are not filled in.
     pub offsets: Vec<u64>,
@@ -48,8 +44,7 @@ pub fn solve(instance: Instance, limits: &Limits) -> Solution {
     let board = Board::new(&parts, plans, bound.max(floor), grain, limits);
 
     let mut budget = budget.until(&board.settled);
-    let seed = env("SEED", 0.) as u64 * 100;
-    tactics::work(&board, seed, STEPS_ALONE, &mut budget);
+    tactics::work(&board, 0, STEPS_ALONE, &mut budget);
     if board.task().is_some() && !budget.is_exhausted() {
         let cores = limits.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get);
         let largest = parts.iter().fold(1, |largest, part| part.items.len().max(largest));
@@ -61,7 +56,7 @@ pub fn solve(instance: Instance, limits: &Limits) -> Solution {
                 // If the system refuses a thread, the others do its work.
                 let _ = thread::Builder::new().name("tenure-plan".into()).spawn_scoped(scope, work);
             }
-            tactics::work(&board, seed + 1, u64::MAX, &mut budget);
+            tactics::work(&board, 1, u64::MAX, &mut budget);
         });
     }
     let lower_bound = board.finish(&mut offsets);

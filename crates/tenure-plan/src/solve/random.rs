@@ -18,6 +18,10 @@ impl Random {
         ((u128::from(self.next()) * end as u128) >> 64) as usize
     }
 
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
     /// A number in `least..most`, both powers of two, with each doubling equally likely.
     pub fn spread(&mut self, least: usize, most: usize) -> usize {
         let low = least << self.below((most / least).ilog2() as usize);
@@ -30,7 +34,7 @@ impl Random {
     }
 }
 
-fn mix(value: u64) -> u64 {
+pub fn mix(value: u64) -> u64 {
     let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     value ^ (value >> 31)

@@ -2,8 +2,11 @@ use tenure_plan::{ErrorKind, Layout, Lifetimes, Planner, Role, Tensor};
 
 use crate::samples::Dice;
 
+/// A sub-tensor, its parent and its offset in that.
+type Nesting = (Tensor, Tensor, u64);
+
 /// A random walk over a graph, with the outermost tensors that were in use after each start.
-fn walk(seed: u64) -> (Lifetimes, Vec<Vec<Tensor>>, Vec<(Tensor, Tensor, u64)>) {
+fn walk(seed: u64) -> (Lifetimes, Vec<Vec<Tensor>>, Vec<Nesting>) {
     let (mut dice, mut lifetimes) = (Dice::new(seed), Lifetimes::new());
     let (mut moments, mut nested, mut constants) = (Vec::new(), Vec::new(), Vec::new());
     // Each unfinished tensor, with its outermost parent.
@@ -32,7 +35,7 @@ fn walk(seed: u64) -> (Lifetimes, Vec<Vec<Tensor>>, Vec<(Tensor, Tensor, u64)>) 
     (lifetimes, moments, nested)
 }
 
-fn assert_sound(layout: &Layout, moments: &[Vec<Tensor>], nested: &[(Tensor, Tensor, u64)]) {
+fn assert_sound(layout: &Layout, moments: &[Vec<Tensor>], nested: &[Nesting]) {
     for moment in moments {
         for &tensor in moment {
             let a = layout.locate(tensor).unwrap();

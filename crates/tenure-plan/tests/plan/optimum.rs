@@ -12,7 +12,6 @@ const CONSTRAINED: Features =
 /// valid, and every bound true.
 fn share_proved(features: Features, seeds: u64, steps: u64) -> f64 {
     let (mut planned, mut proved) = (0, 0);
-    let seeds = std::env::var("SEEDS").map_or(seeds, |s| s.parse().unwrap());
     for seed in 0..seeds {
         let problem = samples::tiny(seed, features);
         let oracle = Oracle::new(&problem);

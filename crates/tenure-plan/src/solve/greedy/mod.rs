@@ -36,11 +36,11 @@ pub fn place(part: &Part, order: &[u32], budget: &mut Budget) -> Option<Vec<u64>
 
 fn with_pins<'a>(part: &Part<'a>) -> Occupancy<'a> {
     let mut occupancy = Occupancy::new(part.items, part.sections);
-    for (index, item) in part.items.iter().enumerate() {
-        if let Some(pin) = item.pin() {
-            occupancy.place(index, pin);
-        }
-    }
+    // From the bottom up, each goes at the end of its lists.
+    let mut pins: Vec<_> =
+        part.items.iter().zip(0..).filter_map(|(item, index)| Some((item.pin()?, index))).collect();
+    pins.sort_unstable();
+    pins.into_iter().for_each(|(pin, index)| occupancy.place(index, pin));
     occupancy
 }
 

@@ -1,9 +1,14 @@
 //! Which move to try next: in the section with the fewest options and the most recent conflicts.
 
 use super::skyline::{Perch, Skyline};
-use crate::solve::env;
+use super::taste::Taste;
 use crate::solve::item::Span;
 use crate::solve::random::Random;
+
+/// How much more each conflict counts than the one before.
+const BLAME_GROWTH: f32 = 1.1;
+/// How many sections beyond the latest conflict are looked at before any others.
+const FOCUS_MARGIN: u32 = 24;
 
 pub enum Choice {
     Place(usize),
@@ -11,69 +16,45 @@ pub enum Choice {
 }
 
 pub struct Guide {
-    /// For each order of preference, each tile's place in it, from 0 to 1.
-    ranks: [Vec<f32>; 3],
-    /// Each tile's appeal until the next restart.
-    appeal: Vec<f32>,
-    fit_appeal: f32,
-    mirrored: bool,
+    taste: Taste,
     /// For each section, how many conflicts it has shown, the recent ones counting for more.
     blame: Vec<f32>,
     next_blame: f32,
+    focus: Option<Span>,
+    /// Slight costs that break ties: for each byte of slack, and for each section from the start.
     per_byte: f32,
+    per_section: f32,
     /// Working space: the change in the number of candidates at each section.
     changes: Vec<i32>,
-    decay: f32,
 }
 
 impl Guide {
     pub fn new(skyline: &Skyline, bytes: u64) -> Self {
-        let tiles = skyline.spans.len();
-        let traits: Vec<_> = (skyline.spans.iter().zip(&skyline.sizes))
-            .map(|(span, &size)| {
-                let tightness = -skyline.rooms[span.range()].iter().min().unwrap_or(&0);
-                (tightness, i64::from(span.len()), (size as i64).saturating_mul(span.len().into()))
-            })
-            .collect();
-        let rank_by = |key: fn((i64, i64, i64)) -> [i64; 3]| {
-            let mut order: Vec<_> = (0..tiles).collect();
-            order.sort_by_key(|&tile| key(traits[tile]));
-            let mut ranks = vec![0.0; tiles];
-            order.iter().enumerate().for_each(|(rank, &tile)| ranks[tile] = rank as f32 / tiles as f32);
-            ranks
-        };
+        let sections = skyline.floors.len();
         Self {
-            ranks: [
-                rank_by(|(tightness, length, area)| [tightness, length, area]),
-                rank_by(|(tightness, length, area)| [length, area, tightness]),
-                rank_by(|(tightness, length, area)| [area, length, tightness]),
-            ],
-            appeal: vec![0.0; tiles],
-            fit_appeal: 0.0,
-            mirrored: false,
-            blame: vec![0.0; skyline.floors.len()],
+            taste: Taste::new(skyline),
+            blame: vec![0.0; sections],
             next_blame: 1.0,
+            focus: None,
             per_byte: 1.0 / bytes.max(1) as f32,
-            changes: vec![0; skyline.floors.len() + 1],
-            decay: env("DECAY", 1.05),
+            per_section: 0.001 / sections as f32,
+            changes: vec![0; sections + 1],
         }
     }
 
-    /// Draws new preferences, and keeps the blame.
+    /// Draws new preferences and a direction in time, and keeps the blame.
     pub fn restart(&mut self, random: &mut Random) {
-        let ranks = &self.ranks[random.below(self.ranks.len())];
-        let noise = [0.0, 0.1, 0.3][random.below(3)];
-        for (appeal, rank) in self.appeal.iter_mut().zip(ranks) {
-            *appeal = rank + noise * random.fraction();
-        }
-        self.fit_appeal = [0.0, 0.3][random.below(2)];
-        self.mirrored = random.below(2) == 0;
+        self.taste.redraw(random);
+        self.per_section *= random.pick(&[1.0, -1.0]);
     }
 
-    pub fn blame(&mut self, section: usize) {
+    /// Takes note of a conflict, and of the section where it showed.
+    pub fn blame(&mut self, section: usize, conflict: Span) {
         const RESCALE: f32 = 1e15;
+        let end = (conflict.end + FOCUS_MARGIN).min(self.blame.len() as u32);
+        self.focus = Some(Span { start: conflict.start.saturating_sub(FOCUS_MARGIN), end });
         self.blame[section] += self.next_blame;
-        self.next_blame *= self.decay;
+        self.next_blame *= BLAME_GROWTH;
         if self.next_blame > RESCALE {
             self.next_blame /= RESCALE;
             self.blame
@@ -84,18 +65,27 @@ impl Guide {
 
     /// The next move, or none if every tile is placed.
     pub fn choose(&mut self, skyline: &mut Skyline) -> Option<Choice> {
-        let sections = skyline.floors.len();
-        skyline.steps += sections;
+        self.focus.and_then(|focus| self.choose_in(skyline, focus)).or_else(|| {
+            self.focus = None;
+            self.choose_in(skyline, Span::new(0, self.blame.len()))
+        })
+    }
+
+    /// The best move in the valleys that meet a span.
+    fn choose_in(&mut self, skyline: &mut Skyline, span: Span) -> Option<Choice> {
+        skyline.steps += span.len() as usize;
         let mut best: Option<(f32, usize, Span)> = None;
-        let mut end = 0;
-        while let Some(start) = (end..sections).find(|&section| skyline.unplaced[section] > 0) {
-            let floor = skyline.floors[start];
+        let mut end = span.start as usize;
+        while skyline.continues_level(end) {
+            end -= 1;
+        }
+        while let Some(start) = (end..span.end as usize).find(|&section| skyline.unplaced[section] > 0) {
             end = start + 1;
-            while skyline.crossing[end] > 0 && skyline.floors[end] == floor {
+            while skyline.continues_level(end) {
                 end += 1;
             }
             let valley = Span::new(start, end);
-            if skyline.walls(valley).iter().any(|&wall| wall < floor) {
+            if skyline.walls(valley).iter().any(|&wall| wall < skyline.floors[start]) {
                 continue;
             }
             skyline.steps += skyline.index.starting_in(valley).len() + 2 * (end - start);
@@ -105,8 +95,13 @@ impl Guide {
             if best.is_none_or(|best| cost < best.0) {
                 best = Some((cost, section, valley));
             }
+            if cost == f32::MIN {
+                break;
+            }
         }
-        best.map(|(_, section, valley)| Choice::Place(self.favourite(skyline, valley, section)))
+        let (_, section, valley) = best?;
+        let over = candidates(skyline, valley).filter(|&tile| skyline.spans[tile].range().contains(&section));
+        self.taste.favourite(skyline, valley, over).map(Choice::Place)
     }
 
     /// The valley's section to fill first, with its cost. None if no tile can lie on its floor.
@@ -120,7 +115,6 @@ impl Guide {
             self.changes[skyline.spans[tile].start as usize] += 1;
             self.changes[skyline.spans[tile].end as usize] -= 1;
         }
-        let drift = if self.mirrored { -0.001 } else { 0.001 } / self.blame.len() as f32;
         let per_blame = 1.0 / self.next_blame;
         let mut best: Option<(f32, usize)> = None;
         let mut count = 0;
@@ -129,36 +123,20 @@ impl Guide {
             if count == 0 {
                 continue;
             }
+            // Leaving the floor bare is one more option, if the section can afford it.
             let slack = skyline.rooms[section] - floor as i64;
             let options = count + i32::from(slack as u64 >= least_waste);
             if options == 1 {
                 return Some((f32::MIN, section));
             }
             let heat = self.blame[section] * per_blame + 0.01;
-            let cost = options as f32 / heat + slack as f32 * self.per_byte + section as f32 * drift;
+            let cost =
+                options as f32 / heat + slack as f32 * self.per_byte + section as f32 * self.per_section;
             if best.is_none_or(|best| cost < best.0) {
                 best = Some((cost, section));
             }
         }
         best
-    }
-
-    /// The most appealing candidate over a section. Meeting a wall, and its top, adds appeal.
-    fn favourite(&self, skyline: &Skyline, valley: Span, section: usize) -> usize {
-        let floor = skyline.floors[section];
-        let [left, right] = skyline.walls(valley);
-        let mut best = (f32::MIN, 0);
-        for tile in candidates(skyline, valley).filter(|&tile| skyline.spans[tile].range().contains(&section))
-        {
-            let (span, top) = (skyline.spans[tile], floor + skyline.sizes[tile]);
-            let fit = |meets: bool, wall: u64| f32::from(meets) * if top == wall { 3.0 } else { 1.0 };
-            let fit = fit(span.start == valley.start, left) + fit(span.end == valley.end, right);
-            let appeal = self.appeal[tile] + self.fit_appeal * fit;
-            if appeal > best.0 {
-                best = (appeal, tile);
-            }
-        }
-        best.1
     }
 }
 

@@ -1,12 +1,15 @@
 //! The exact search: finds offsets for a puzzle, or proves that there are none.
 //!
-//! It is a depth-first search that jumps back over the moves that had no part in a conflict, turns
-//! to where conflicts have been, and restarts at growing intervals.
+//! It is a depth-first search that jumps back over the moves that had no part in a conflict,
+//! remembers what it has refuted, turns to where conflicts have been, and restarts at growing
+//! intervals.
 
 mod guide;
 mod index;
+mod memory;
 mod puzzle;
 mod skyline;
+mod taste;
 
 pub use puzzle::{Link, Puzzle, Tile};
 
@@ -14,9 +17,8 @@ use super::budget::Budget;
 use super::random::Random;
 use guide::{Choice, Guide};
 use index::Index;
+use memory::Memory;
 use skyline::{Action, Conflict, Skyline};
-
-const CONFLICTS_PER_RESTART: u64 = 100;
 
 pub enum Answer {
     Found(Vec<u64>),
@@ -24,39 +26,61 @@ pub enum Answer {
     Unknown,
 }
 
-/// Searches for about `effort` steps.
-pub fn search(puzzle: &Puzzle, effort: u64, random: &mut Random, budget: &mut Budget) -> Answer {
-    let last_step = budget.spent().saturating_add(effort);
-    let index = Index::new(puzzle);
-    let mut skyline = Skyline::new(puzzle, &index);
-    let mut guide = Guide::new(&skyline, puzzle.ceiling - puzzle.floor);
-    budget.spend(64 * puzzle.tiles.len() + 2 * skyline.steps);
-    let refuted = || if puzzle.has_level_cycle() { Answer::Unknown } else { Answer::Impossible };
-    if !skyline.is_open() {
-        return refuted();
+/// A search that can be given more time, and keeps what it has learnt.
+pub struct Search {
+    puzzle: Puzzle,
+    index: Index,
+    memory: Memory,
+    restarts: u64,
+}
+
+impl Search {
+    pub fn new(puzzle: Puzzle) -> Self {
+        Self { index: Index::new(&puzzle), puzzle, memory: Memory::default(), restarts: 0 }
     }
-    let (mut restarts, mut conflicts_left) = (0, 0u64);
-    while budget.spent() < last_step && !budget.is_exhausted() {
-        if conflicts_left == 0 {
-            while skyline.undo().is_some() {}
-            guide.restart(random);
-            restarts += 1;
-            conflicts_left = CONFLICTS_PER_RESTART * luby(restarts);
+
+    /// Searches for about `effort` steps.
+    pub fn run(&mut self, effort: u64, random: &mut Random, budget: &mut Budget) -> Answer {
+        let Self { puzzle, index, memory, restarts } = self;
+        let last_step = budget.spent().saturating_add(effort);
+        let mut skyline = Skyline::new(puzzle, index);
+        let mut guide = Guide::new(&skyline, puzzle.ceiling - puzzle.floor);
+        budget.spend(64 * puzzle.tiles.len() + 2 * skyline.steps);
+        let refuted = || if puzzle.has_level_cycle() { Answer::Unknown } else { Answer::Impossible };
+        if !skyline.is_open() {
+            return refuted();
         }
-        let mut outcome = match guide.choose(&mut skyline) {
-            Some(Choice::Place(tile)) => skyline.place(tile),
-            Some(Choice::Raise(valley)) => skyline.raise(valley),
-            None => return Answer::Found(skyline.offsets),
-        };
-        while let Err(conflict) = outcome {
-            guide.blame(skyline.culprit);
-            conflicts_left = conflicts_left.saturating_sub(1);
-            let Some((tile, reason)) = jump_back(&mut skyline, conflict) else { return refuted() };
-            outcome = skyline.skip(tile, reason);
+        let mut skips_left = 0u64;
+        while budget.spent() < last_step && !budget.is_exhausted() {
+            if skips_left == 0 {
+                while skyline.undo().is_some() {}
+                guide.restart(random);
+                *restarts += 1;
+                skips_left = (puzzle.tiles.len() as u64 / 2 + 16) * luby(*restarts);
+            }
+            let mut outcome = match guide.choose(&mut skyline) {
+                Some(Choice::Place(tile)) => match memory.recall(&mut skyline, tile) {
+                    Some(conflict) => {
+                        skips_left -= 1;
+                        skyline.skip(tile, conflict)
+                    }
+                    None => skyline.place(tile),
+                },
+                Some(Choice::Raise(valley)) => skyline.raise(valley),
+                None => return Answer::Found(skyline.offsets),
+            };
+            while let Err(conflict) = outcome {
+                let culprit = skyline.culprit;
+                let Some((tile, conflict)) = jump_back(&mut skyline, conflict) else { return refuted() };
+                guide.blame(culprit, conflict);
+                memory.learn(&mut skyline, tile, conflict);
+                skips_left = skips_left.saturating_sub(1);
+                outcome = skyline.skip(tile, conflict);
+            }
+            budget.spend(std::mem::take(&mut skyline.steps) + 32);
         }
-        budget.spend(std::mem::take(&mut skyline.steps) + 16);
+        Answer::Unknown
     }
-    Answer::Unknown
 }
 
 /// Undoes moves up to the latest placement that had a part in the conflict. Returns its tile, and

@@ -10,6 +10,7 @@
 use super::index::Index;
 use super::{Puzzle, Tile};
 use crate::solve::item::Span;
+use crate::solve::random::mix;
 
 pub type Conflict = Span;
 
@@ -77,6 +78,8 @@ pub struct Skyline<'a> {
     /// The tile that last could. It needs no undoing, because undoing only lowers perches.
     witnesses: Vec<u32>,
     pub unplaced: Vec<u32>,
+    /// Digests the unplaced tiles, and the perches of those that start here and float.
+    digests: Vec<u64>,
     /// The unplaced tiles that also live in the section before.
     pub crossing: Vec<u32>,
 
@@ -111,6 +114,7 @@ impl<'a> Skyline<'a> {
             witnesses: (0..sections)
                 .map(|section| index.covering(section).next().unwrap_or(0) as u32)
                 .collect(),
+            digests: vec![0; sections],
             unplaced: vec![0; sections],
             crossing: vec![0; sections + 1],
             moves: Vec::new(),
@@ -126,6 +130,21 @@ impl<'a> Skyline<'a> {
     pub fn is_open(&mut self) -> bool {
         self.tiles.iter().zip(&self.perches).all(|(tile, perch)| perch.offset() <= tile.highest)
             && self.check(Span::new(0, self.floors.len())).is_ok()
+    }
+
+    pub fn is_placed(&self, tile: usize) -> bool {
+        self.perches[tile] == Perch::PLACED
+    }
+
+    /// Whether a section is in one level run with the section before.
+    pub fn continues_level(&self, section: usize) -> bool {
+        self.crossing[section] > 0 && self.floors[section] == self.floors[section - 1]
+    }
+
+    /// Stands for all that a conflict can depend on in a section.
+    pub fn digest(&self, section: usize) -> u64 {
+        let floor = if self.unplaced[section] > 0 { self.floors[section] } else { 0 };
+        mix(self.digests[section] ^ floor.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(section as u64))
     }
 
     /// The floors on either side of a span. Where no unplaced tile crosses, the wall has no top.
@@ -246,9 +265,11 @@ impl<'a> Skyline<'a> {
     pub fn undo(&mut self) -> Option<Move> {
         let last = self.moves.pop()?;
         self.steps += self.trail.len() - last.trail;
-        for (tile, perch) in self.trail.drain(last.trail..).rev() {
-            self.perches[tile as usize] = perch;
+        for at in (last.trail..self.trail.len()).rev() {
+            let (tile, perch) = self.trail[at];
+            self.put(tile as usize, perch);
         }
+        self.trail.truncate(last.trail);
         self.floors[last.span.range()].fill(last.floor);
         if let Action::Place(tile) = last.action {
             self.count(tile, 1);
@@ -262,12 +283,23 @@ impl<'a> Skyline<'a> {
 
     fn set(&mut self, tile: usize, perch: Perch) {
         self.trail.push((tile as u32, self.perches[tile]));
+        self.put(tile, perch);
+    }
+
+    fn put(&mut self, tile: usize, perch: Perch) {
+        // A resting perch follows from the floors, unless a link lowered it.
+        for perch in [self.perches[tile], perch] {
+            if !perch.rests() || self.has_links {
+                self.digests[self.spans[tile].start as usize] ^= mix(perch.0 ^ name(tile));
+            }
+        }
         self.perches[tile] = perch;
     }
 
     /// Counts a tile in to the unplaced ones, or out of them.
     fn count(&mut self, tile: usize, sign: i32) {
         let (span, size) = (self.spans[tile], self.sizes[tile]);
+        self.digests[span.range()].iter_mut().for_each(|digest| *digest ^= name(tile));
         let add = |count: &mut u32| *count = count.wrapping_add_signed(sign);
         self.unplaced[span.range()].iter_mut().for_each(add);
         self.crossing[span.range()][1..].iter_mut().for_each(add);
@@ -325,4 +357,9 @@ impl<'a> Skyline<'a> {
         self.steps += 2 * tiles.len() + reach.len() as usize / 2;
         conflict
     }
+}
+
+/// A tile's mark in digests.
+fn name(tile: usize) -> u64 {
+    mix(!(tile as u64))
 }

@@ -1,7 +1,7 @@
 //! Ways to improve a plan or its bound, and a worker that shares its time among them.
 //!
-//! No one way is best: reordering suits huge problems, the whole search tight ones, and repair long
-//! ones. Each gets a share of the steps, and a turn that makes progress is free.
+//! No one way is best: reordering and peak windows suit huge problems, the whole search tight ones,
+//! and repair long ones. Each gets a share of the steps, and a turn that lowers the plan is free.
 
 mod peak;
 mod reorder;
@@ -10,7 +10,6 @@ mod whole;
 
 use super::board::{Board, Task};
 use super::budget::Budget;
-use super::env;
 use super::part::Part;
 use super::random::Random;
 
@@ -34,7 +33,6 @@ impl Turn<'_, '_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 enum Outcome {
     Progress,
     Nothing,
@@ -54,25 +52,22 @@ struct Account {
 }
 
 fn accounts() -> Vec<Account> {
-    let tactics: [(Box<dyn Tactic>, u64); 5] = [
-        (Box::new(reorder::Reorder::default()), env("P0", 2.) as u64),
-        (Box::new(whole::Whole::to_goal()), env("P1", 1.) as u64),
-        (Box::new(repair::Repair::default()), env("P2", 1.) as u64),
-        (Box::new(whole::Whole::downhill()), env("P3", 2.) as u64),
-        (Box::new(peak::Peak::default()), env("P4", 2.) as u64),
-    ];
-    tactics
-        .into_iter()
-        .filter(|t| t.1 > 0)
-        .map(|(tactic, price)| Account { tactic, price, charged: 0 })
-        .collect()
+    fn account(tactic: impl Tactic + 'static, price: u64) -> Account {
+        Account { tactic: Box::new(tactic), price, charged: 0 }
+    }
+    vec![
+        account(reorder::Reorder::default(), 3),
+        account(whole::Whole::to_goal(), 1),
+        account(repair::Repair::default(), 1),
+        account(whole::Whole::downhill(), 2),
+        account(peak::Peak::default(), 3),
+    ]
 }
 
 /// Works on the tallest part until the budget is exhausted or `until` steps are spent.
 pub fn work(board: &Board, seed: u64, until: u64, budget: &mut Budget) {
     let mut random = Random::new(seed);
     let (mut current, mut ledger) = (None, Vec::new());
-    let verbose = env("V", 0.) > 0.;
     while let Some(task) = board.task().filter(|_| !budget.is_exhausted() && budget.spent() < until) {
         if current.replace(task.part) != Some(task.part) {
             ledger = accounts();
@@ -84,13 +79,6 @@ pub fn work(board: &Board, seed: u64, until: u64, budget: &mut Budget) {
         let (before, part) = (budget.spent(), &board.parts[task.part]);
         budget.spend(256);
         let outcome = account.tactic.play(&mut Turn { board, part, task, random: &mut random, budget });
-        if verbose && outcome == Outcome::Progress {
-            eprintln!(
-                "{which} {:?} at {}M",
-                board.task().map(|t| t.height as f64 / t.goal as f64),
-                budget.spent() >> 20
-            );
-        }
         match outcome {
             Outcome::Progress => {}
             Outcome::Nothing => account.charged += (budget.spent() - before) * account.price,
@@ -104,8 +92,6 @@ pub fn work(board: &Board, seed: u64, until: u64, budget: &mut Budget) {
 #[derive(Default)]
 struct Aim {
     halvings: u32,
-    /// How often it has started over.
-    rounds: u32,
 }
 
 impl Aim {
@@ -121,7 +107,7 @@ impl Aim {
         if self.halvings < task.most_halvings() {
             self.halvings += 1 + self.halvings / 4;
         } else {
-            (self.halvings, self.rounds) = (1, self.rounds + 1);
+            self.halvings = 1;
         }
     }
 }

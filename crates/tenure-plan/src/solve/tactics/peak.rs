@@ -9,7 +9,7 @@ use super::{Outcome, Tactic, Turn};
 use crate::solve::bound;
 use crate::solve::greedy::{self, Key, Order};
 use crate::solve::item::Span;
-use crate::solve::search::{Answer, luby, search};
+use crate::solve::search::{Answer, Search, luby};
 use crate::solve::window::Window;
 
 const HEAVY_SECTIONS: usize = 64;
@@ -59,9 +59,9 @@ impl Peak {
         let (mut target, mut stride) = (turn.task.goal, 1);
         let offsets = loop {
             let puzzle = target.checked_sub(base).and_then(|height| window.puzzle(0..height));
-            match puzzle
-                .map_or(Answer::Impossible, |puzzle| search(&puzzle, effort, turn.random, turn.budget))
-            {
+            match puzzle.map_or(Answer::Impossible, |puzzle| {
+                Search::new(puzzle).run(effort, turn.random, turn.budget)
+            }) {
                 Answer::Found(offsets) => break offsets,
                 Answer::Impossible => turn.refute(target.saturating_sub(doubt)),
                 Answer::Unknown => return None,

@@ -1,97 +1,93 @@
 //! Solves exactly the surroundings of an item that sticks out, while all else stays where it is.
 
+use std::cmp::Reverse;
+
 use super::{Aim, Outcome, Tactic, Turn};
-use crate::solve::env;
-use crate::solve::search::{Answer, search};
+use crate::solve::search::{Answer, Search, luby};
 use crate::solve::window::Window;
+
+/// After this many failures in a row, it aims less low.
+const PATIENCE: u32 = 16;
 
 #[derive(Default)]
 pub struct Repair {
-    /// A copy of the best plan. Repairs that have not yet lowered its height are kept here.
+    /// A copy of the best plan, with the repairs that have not yet lowered its height.
     offsets: Vec<u64>,
     height: u64,
     aim: Aim,
+    round: Option<Round>,
+    attempts: u64,
+}
+
+/// An attempt to bring every item under one target.
+struct Round {
     target: u64,
-    /// The items that may end above the target, highest last.
+    /// The items that may still end above it, highest last.
     protruding: Vec<usize>,
     failures: u32,
 }
 
 impl Tactic for Repair {
     fn play(&mut self, turn: &mut Turn) -> Outcome {
-        let items = turn.part.items;
         if self.offsets.is_empty() || turn.task.height < self.height {
-            (self.offsets, self.height) = (turn.task.offsets.to_vec(), turn.task.height);
-            self.retarget(turn);
+            (self.offsets, self.height, self.round) = (turn.task.offsets.to_vec(), turn.task.height, None);
         }
-        while self
-            .protruding
-            .pop_if(|&mut item| self.offsets[item] + items[item].size <= self.target)
-            .is_some()
-        {}
-        let Some(&item) = self.protruding.last() else {
-            self.aim.succeeded();
-            return self.publish(turn);
-        };
-        if self.mend(item, turn) {
-            self.failures = 0;
-            return Outcome::Nothing;
+        let mut round = self.round.take().unwrap_or_else(|| self.start_round(turn));
+        while round.protruding.pop_if(|&mut item| self.top(item, turn) <= round.target).is_some() {}
+        match round.protruding.last() {
+            None => self.aim.succeeded(),
+            Some(_) if round.failures == PATIENCE => self.aim.failed(&turn.task),
+            Some(&item) => {
+                round.failures =
+                    if self.mend(item, round.target, turn).is_some() { 0 } else { round.failures + 1 };
+                self.round = Some(round);
+                return Outcome::Nothing;
+            }
         }
-        self.failures += 1;
-        if self.failures < env("TRIES", 8.) as u32 {
-            return Outcome::Nothing;
-        }
-        self.aim.failed(&turn.task);
-        self.publish(turn)
+        self.height = turn.part.height(&self.offsets);
+        turn.offer(&self.offsets)
     }
 }
 
 impl Repair {
-    fn publish(&mut self, turn: &mut Turn) -> Outcome {
-        let outcome = turn.offer(&self.offsets);
-        self.height = turn.part.height(&self.offsets);
-        turn.task.height = self.height.max(turn.task.goal + 1);
-        self.retarget(turn);
-        outcome
+    fn top(&self, item: usize, turn: &Turn) -> u64 {
+        self.offsets[item] + turn.part.items[item].size
     }
 
-    fn retarget(&mut self, turn: &mut Turn) {
-        let top = |&item: &usize| self.offsets[item] + turn.part.items[item].size;
-        self.target = self.aim.target(&turn.task);
-        self.protruding = (0..self.offsets.len()).filter(|item| top(item) > self.target).collect();
-        self.protruding.sort_by_key(top);
-        self.failures = 0;
-        turn.budget.spend(2 * self.offsets.len() + 16 * self.protruding.len());
+    fn start_round(&self, turn: &mut Turn) -> Round {
+        let target = self.aim.target(&turn.task);
+        let mut protruding: Vec<_> =
+            (0..self.offsets.len()).filter(|&item| self.top(item, turn) > target).collect();
+        protruding.sort_by_key(|&item| self.top(item, turn));
+        turn.budget.spend(2 * self.offsets.len() + 16 * protruding.len());
+        Round { target, protruding, failures: 0 }
     }
 
-    /// Tries to bring one item under the target, and its neighbours with it.
-    fn mend(&mut self, item: usize, turn: &mut Turn) -> bool {
-        let part = turn.part;
-        let span = part.items[item].span;
+    /// Tries to bring one item under the target, in a window of random size.
+    fn mend(&mut self, item: usize, target: u64, turn: &mut Turn) -> Option<()> {
+        let span = turn.part.items[item].span;
         let centre = span.start as usize + turn.random.below(span.len() as usize);
-        let most_tiles = (env("TILES", 32.) as usize) << turn.random.below(env("TB", 5.) as usize);
-        let radius = 2 << turn.random.below(env("RB", 8.) as usize);
-        let mut window = Window::new(part, part.around(centre, radius, radius), |_| true, turn.budget);
+        let (radius, most_items) = (turn.random.spread(2, 256), turn.random.spread(64, 512));
+        let mut window =
+            Window::new(turn.part, turn.part.around(centre, radius, radius), |_| true, turn.budget);
 
         // Of too many items, free the highest.
         let mut floor = 0;
-        if window.items.len() > most_tiles {
-            let top = |&other: &usize| self.offsets[other] + part.items[other].size;
-            window.items.sort_by_cached_key(|other| std::cmp::Reverse(top(other)));
+        if window.items.len() > most_items {
+            window.items.sort_by_cached_key(|&other| (other != item, Reverse(self.top(other, turn))));
             turn.budget.spend(8 * window.items.len());
-            window.items.truncate(most_tiles);
+            window.items.truncate(most_items);
             window.items.sort_unstable();
-            floor = window.items.iter().map(|&other| self.offsets[other]).min().unwrap_or(0);
+            floor = window.items.iter().fold(target, |floor, &other| floor.min(self.offsets[other]));
         }
-        let Some(descent) = window.descent() else { return false };
-        let Some(mut puzzle) = window.puzzle(floor.min(self.target)..self.target) else { return false };
+        let mut puzzle = window.puzzle(floor..target)?;
         window.surround(&mut puzzle, &self.offsets, turn.budget);
-        let Answer::Found(offsets) =
-            search(&puzzle, env("RE", 8.) as u64 * descent, turn.random, turn.budget)
-        else {
-            return false;
+        self.attempts += 1;
+        let effort = window.descent()? * 6 * luby(self.attempts);
+        let Answer::Found(offsets) = Search::new(puzzle).run(effort, turn.random, turn.budget) else {
+            return None;
         };
         window.items.iter().zip(offsets).for_each(|(&index, offset)| self.offsets[index] = offset);
-        true
+        Some(())
     }
 }
