@@ -10,6 +10,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// A role: the tensor is passed from operator to operator within a run.
+#define TENURE_ACTIVATION 0
+
+// A role: the tensor is written once and read by every run. It needs no finishing.
+#define TENURE_CONSTANT 1
+
+// A role: the tensor is one operator's working memory.
+#define TENURE_SCRATCH 2
+
 // A flag for allocating: the bytes must be zero.
 #define TENURE_ZEROED 1
 
@@ -25,13 +34,33 @@ typedef enum tenure_status {
   TENURE_UNKNOWN_ADDRESS = 3,
   // Anything else.
   TENURE_FAILED = 4,
+  // It is proved that no plan fits the capacity.
+  TENURE_IMPOSSIBLE = 5,
+  // Time ran out before a plan was found to fit, or before an arena was free.
+  TENURE_TIMED_OUT = 6,
 } tenure_status;
+
+// One run's memory, or a layout's constants.
+typedef struct tenure_arena tenure_arena;
+
+// A set of like arenas, one for each run that may be under way at once.
+typedef struct tenure_arenas tenure_arenas;
 
 // A share of a buffer, which keeps its memory valid.
 typedef struct tenure_buffer tenure_buffer;
 
 // The settings for new pools. One thread at a time may change it.
 typedef struct tenure_builder tenure_builder;
+
+// Where every tensor lies. In the functions that describe one, any output may be null.
+typedef struct tenure_layout tenure_layout;
+
+// When tensors start and finish. Tensors are numbered from 0 as they start. Only one thread may
+// change it at a time.
+typedef struct tenure_lifetimes tenure_lifetimes;
+
+// Settings for planning. Only one thread may change it at a time.
+typedef struct tenure_planner tenure_planner;
 
 // A handle to a pool.
 typedef struct tenure_pool tenure_pool;
@@ -79,6 +108,37 @@ typedef struct tenure_stats {
 extern "C" {
 #endif // __cplusplus
 
+// Makes an empty set whose arenas are large enough for any one of `count` layouts.
+struct tenure_arenas *tenure_arenas_new(const struct tenure_layout *const *layouts, size_t count);
+
+// Adds `count` zeroed arenas from a pool: all of them, or none.
+enum tenure_status tenure_arenas_populate(const struct tenure_arenas *arenas,
+                                          const struct tenure_pool *pool,
+                                          size_t count);
+
+// Frees the idle arenas now, and the others as they are released.
+enum tenure_status tenure_arenas_clear(const struct tenure_arenas *arenas);
+
+// Destroys a set. Arenas in use stay valid until they are released.
+void tenure_arenas_destroy(struct tenure_arenas *arenas);
+
+// Takes an arena. If all are in use it waits: for ever if `milliseconds` is negative, and else that
+// long before it fails with TENURE_TIMED_OUT. It fails at once if the set is not populated.
+struct tenure_arena *tenure_arenas_acquire(const struct tenure_arenas *arenas, int64_t milliseconds);
+
+// Allocates a layout's constants, zeroed. One copy serves all runs.
+struct tenure_arena *tenure_arena_for_constants(const struct tenure_pool *pool,
+                                                const struct tenure_layout *layout);
+
+// A tensor's address. `bytes` is its size in this run, which may be less than planned but not more.
+void *tenure_arena_tensor(const struct tenure_arena *arena,
+                          const struct tenure_layout *layout,
+                          size_t tensor,
+                          uint64_t bytes);
+
+// Gives a run's arena back to its set, or frees constants.
+void tenure_arena_release(struct tenure_arena *arena);
+
 // Why this thread's last failed call failed; empty if none has. Valid until its next failure.
 const char *tenure_last_error(void);
 
@@ -103,6 +163,93 @@ enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint
 
 // Destroys the settings. Pools made from them go on.
 void tenure_builder_destroy(struct tenure_builder *builder);
+
+// Destroys a layout. Arenas made for it keep their memory.
+void tenure_layout_destroy(struct tenure_layout *layout);
+
+// Gives what one role's tensors would take with no reuse, what they take as planned, and the
+// least that they could.
+enum tenure_status tenure_layout_totals(const struct tenure_layout *layout,
+                                        uint32_t role,
+                                        uint64_t *total_bytes,
+                                        uint64_t *planned_bytes,
+                                        uint64_t *lower_bound);
+
+// Gives the number of blocks, for callers that allocate them on their own.
+enum tenure_status tenure_layout_block_count(const struct tenure_layout *layout, size_t *count);
+
+// Gives a block's size and alignment, and 1 if it holds constants or else 0.
+enum tenure_status tenure_layout_block(const struct tenure_layout *layout,
+                                       size_t block,
+                                       uint64_t *bytes,
+                                       uint64_t *alignment,
+                                       uint32_t *constant);
+
+// Gives a tensor's block, and its offset in that.
+enum tenure_status tenure_layout_locate(const struct tenure_layout *layout,
+                                        size_t tensor,
+                                        size_t *block,
+                                        uint64_t *offset);
+
+// Makes a record with no tensors.
+struct tenure_lifetimes *tenure_lifetimes_new(void);
+
+// Destroys a record. Layouts planned from it stay valid.
+void tenure_lifetimes_destroy(struct tenure_lifetimes *lifetimes);
+
+// Starts a tensor, aligned to 64 bytes, and gives its number. Start an operator's outputs before
+// you finish its inputs.
+enum tenure_status tenure_lifetimes_start(struct tenure_lifetimes *lifetimes,
+                                          uint32_t role,
+                                          uint64_t bytes,
+                                          size_t *tensor);
+
+// Starts a sub-tensor, `offset` bytes into an unfinished parent, which it keeps alive.
+enum tenure_status tenure_lifetimes_start_inside(struct tenure_lifetimes *lifetimes,
+                                                 size_t parent,
+                                                 uint64_t offset,
+                                                 uint64_t bytes,
+                                                 size_t *tensor);
+
+// Ends a tensor's lifetime.
+enum tenure_status tenure_lifetimes_finish(struct tenure_lifetimes *lifetimes, size_t tensor);
+
+// Gives a tensor a unique name for errors to use. The name is copied.
+enum tenure_status tenure_lifetimes_set_name(struct tenure_lifetimes *lifetimes,
+                                             size_t tensor,
+                                             const char *name);
+
+// Sets the alignment of a tensor's address, a power of two.
+enum tenure_status tenure_lifetimes_set_alignment(struct tenure_lifetimes *lifetimes,
+                                                  size_t tensor,
+                                                  uint64_t alignment);
+
+// Plans in offset mode: one block for a run's tensors and one for the constants. A null planner
+// means the defaults: the smallest arena found in 10 seconds on every core.
+struct tenure_layout *tenure_lifetimes_plan(const struct tenure_lifetimes *lifetimes,
+                                            const struct tenure_planner *planner);
+
+// Plans in blob mode: a few whole blocks, each holding one tensor at a time.
+struct tenure_layout *tenure_lifetimes_plan_blobs(const struct tenure_lifetimes *lifetimes);
+
+// Makes the default settings.
+struct tenure_planner *tenure_planner_new(void);
+
+// Destroys settings.
+void tenure_planner_destroy(struct tenure_planner *planner);
+
+// Stops at the first plan that fits. Planning fails with TENURE_IMPOSSIBLE or TENURE_TIMED_OUT if
+// none is found.
+enum tenure_status tenure_planner_set_capacity(struct tenure_planner *planner, uint64_t bytes);
+
+// Settles for the best plan so far after this long.
+enum tenure_status tenure_planner_set_time_limit(struct tenure_planner *planner, uint64_t milliseconds);
+
+// Limits the search by work instead of time, so that the same input always gives the same plan.
+enum tenure_status tenure_planner_set_steps(struct tenure_planner *planner, uint64_t steps);
+
+// Uses at most this many threads. 0 means one for each core.
+enum tenure_status tenure_planner_set_threads(struct tenure_planner *planner, size_t threads);
 
 // Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
 // TENURE_LIMIT, TENURE_CACHE_LIMIT and TENURE_DECAY configure that pool.
