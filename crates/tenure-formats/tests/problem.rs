@@ -95,6 +95,15 @@ fn a_common_alignment_joins_each_outermost_buffers_own() {
 }
 
 #[test]
+fn a_row_of_totals_is_not_taken_for_a_buffer() {
+    let rows = "id,lower,upper,size\na,1,3,10\nb,2,4,20\n";
+    assert!(
+        fault(&format!("{rows}Total,3,7,30\n")).contains("line 4: the row \"Total\" sums the rows above")
+    );
+    assert_eq!(read(format!("{rows}total,3,7,20\n")).buffers().len(), 3);
+}
+
+#[test]
 fn faults_name_the_buffer_and_its_line() {
     let header = "id,lower,upper,size,offset,gaps,parent,parent_offset,overlaps\na,0,4,8,0\n\n";
     for (row, words) in [

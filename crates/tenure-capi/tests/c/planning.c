@@ -62,7 +62,7 @@ static void describe(tenure_layout *layout, size_t blocks, uint64_t half_offset)
     assert(count == blocks && offset == half_offset);
     OK(tenure_layout_locate(layout, weights, &block, NULL));
     OK(tenure_layout_block(layout, block, &bytes, &alignment, &constant));
-    assert(bytes == 100 && alignment == 64 && constant == 1);
+    assert(bytes == 128 && alignment == 64 && constant == 1);
     REFUSED(tenure_layout_block(layout, count, NULL, NULL, NULL), "no block");
 }
 

@@ -45,6 +45,11 @@ pub fn rows(
     let mut references = Vec::new();
     while table.advance()? {
         let mut buffer = columns.buffer(table)?;
+        if is_total(&buffer, file.problem.buffers()) {
+            return Err(
+                table.error(format!("the row {} sums the rows above; delete it", quoted(buffer.name())))
+            );
+        }
         if let Some(offset) = pin(table, columns.offset)? {
             buffer = buffer.with_pin(offset);
         }
@@ -53,6 +58,15 @@ pub fn rows(
         columns.references(table, index, &mut references)?;
     }
     if references.is_empty() { Ok(()) } else { resolve(references, file) }
+}
+
+/// Whether a row is a spreadsheet's totals, which would otherwise pass for a huge buffer.
+fn is_total(row: &Buffer, above: &[Buffer]) -> bool {
+    let sums = |value: fn(&Buffer) -> i128| value(row) == above.iter().map(value).sum();
+    ["total", "totals", "grand total", "sum"].iter().any(|name| row.name().eq_ignore_ascii_case(name))
+        && above.len() > 1
+        && sums(|buffer| buffer.size().into())
+        && sums(|buffer| buffer.lifetime().start.into())
 }
 
 impl Columns {

@@ -29,7 +29,7 @@ pub struct Block {
 }
 
 /// Where one tensor lies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Location {
     /// An index into [`Layout::blocks`].
@@ -40,7 +40,8 @@ pub struct Location {
     pub bytes: u64,
 }
 
-/// The memory that the tensors of one [`Role`] take.
+/// The memory that the tensors of one [`Role`] take. Each size is rounded up to its tensor's
+/// alignment, or to 64 if that is less.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
@@ -91,8 +92,8 @@ impl Layout {
         self.0.tensors.get(tensor.index).filter(|_| tensor.owner == self.0.owner)
     }
 
-    pub(super) fn new(owner: u64, tensors: usize) -> Self {
-        let tensors = vec![Default::default(); tensors];
+    pub(super) fn new(owner: u64, sizes: impl Iterator<Item = u64>) -> Self {
+        let tensors = sizes.map(|bytes| ("".into(), Location { block: 0, offset: 0, bytes })).collect();
         Self(Arc::new(Contents { owner, blocks: Vec::new(), tensors, totals: Default::default() }))
     }
 
@@ -107,8 +108,8 @@ impl Layout {
         let contents = Arc::make_mut(&mut self.0);
         for (index, buffer) in group.problem.buffers().iter().enumerate() {
             let (block, offset) = locate(index, plan.offsets()[index]);
-            let location = Location { block, offset, bytes: buffer.size() };
-            contents.tensors[group.tensors[index]] = (buffer.name().into(), location);
+            let (name, location) = &mut contents.tensors[group.tensors[index]];
+            (*name, location.block, location.offset) = (buffer.name().into(), block, offset);
             let block = &mut contents.blocks[block];
             block.bytes = block.bytes.max(offset + buffer.size());
             block.alignment = block.alignment.max(buffer.alignment());

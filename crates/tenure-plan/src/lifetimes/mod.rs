@@ -260,7 +260,7 @@ impl Lifetimes {
     fn unplaced(&self) -> Result<Layout, Error> {
         match self.records.iter().position(|record| record.end.is_none() && record.role != Role::Constant) {
             Some(index) => Err(self.fault(index, "is never finished")),
-            None => Ok(Layout::new(self.id, self.records.len())),
+            None => Ok(Layout::new(self.id, self.records.iter().map(|record| record.bytes))),
         }
     }
 
@@ -271,8 +271,10 @@ impl Lifetimes {
                 Some(end) if role != Role::Constant => record.start..end,
                 _ => 0..1,
             };
-            let buffer =
-                Buffer::new(self.name(index), lifetime, record.bytes).with_alignment(record.alignment);
+            // Otherwise the search would spend its time on which tensor's padding should lie on top.
+            let padded = record.bytes.checked_next_multiple_of(record.alignment.min(DEFAULT_ALIGNMENT));
+            let bytes = if record.parent.is_none() { padded.unwrap_or(u64::MAX) } else { record.bytes };
+            let buffer = Buffer::new(self.name(index), lifetime, bytes).with_alignment(record.alignment);
             let buffer = group.problem.add(buffer)?;
             group.tensors.push(index);
             match record.parent {
@@ -283,7 +285,7 @@ impl Lifetimes {
                         offset,
                     )?;
                 }
-                None => group.total_bytes = group.total_bytes.saturating_add(record.bytes),
+                None => group.total_bytes = group.total_bytes.saturating_add(bytes),
             }
         }
         group.problem.check().map_err(|error| error.renumbered(&group.tensors))?;

@@ -36,7 +36,7 @@ pub struct Task {
     pub part: usize,
     pub offsets: Arc<Vec<u64>>,
     pub height: u64,
-    /// No height below this is of any use.
+    /// The height to aim for, which is less.
     pub goal: u64,
     grain: u64,
 }
@@ -81,7 +81,10 @@ impl<'a> Board<'a> {
         let state = self.state();
         let &(_, part) = state.ranking.last().filter(|_| !self.settled.load(Relaxed))?;
         let Entry { offsets, height, .. } = &state.entries[part];
-        let goal = (self.goal(&state) - self.parts[part].base) / self.grain * self.grain;
+        let goal = self.goal(&state) - self.parts[part].base;
+        // The last few bytes depend on whose padding lies on top. That is fiddly, so it comes last.
+        let padded = goal.next_multiple_of(self.parts[part].unit);
+        let goal = if padded < *height { padded } else { goal } / self.grain * self.grain;
         Some(Task { part, offsets: offsets.clone(), height: *height, goal, grain: self.grain })
     }
 

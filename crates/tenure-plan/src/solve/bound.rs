@@ -32,8 +32,8 @@ pub fn lower_bound(items: &[Item], sections: usize) -> u64 {
     let mut bound = 0;
     for (section, load) in (0..).zip(loads(items, sections)) {
         while let Some(item) = upcoming.next_if(|item| item.span.start == section) {
-            if item.padded > item.size {
-                paddings.push((item.padded - item.size, item.span.end));
+            if item.padding() > 0 {
+                paddings.push((item.padding(), item.span.end));
             }
         }
         while paddings.peek().is_some_and(|&(_, end)| end <= section) {

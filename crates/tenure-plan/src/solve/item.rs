@@ -92,6 +92,10 @@ impl Partner {
 }
 
 impl Item {
+    pub fn padding(&self) -> u64 {
+        self.padded - self.size
+    }
+
     pub fn pin(&self) -> Option<u64> {
         self.rules.as_ref()?.pin
     }

@@ -1,5 +1,6 @@
 //! Puzzles made from the items that live in a span of time.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::budget::Budget;
@@ -39,11 +40,14 @@ impl<'a> Window<'a> {
             return Vec::new();
         }
         let period = self.items.iter().fold(1, |period, &index| lcm(period, items[index].alignment));
-        let peels = |&mut index: &mut usize| {
+        let peels = |index: usize| {
             let item = &items[index];
             item.span.contains(self.span) && item.partners().is_empty() && item.padded.is_multiple_of(period)
         };
-        self.items.extract_if(.., peels).collect()
+        // One of them may be best on top, with its padding outside the arena. The most padded stays.
+        let padded = self.items.iter().copied().filter(|&index| peels(index) && items[index].padding() > 0);
+        let stays = padded.max_by_key(|&index| (items[index].padding(), Reverse(items[index].span.len())));
+        self.items.extract_if(.., |&mut index| peels(index) && Some(index) != stays).collect()
     }
 
     /// Can these items lie within `addresses`, if no others exist? None if one is too large.

@@ -45,18 +45,18 @@ fn more_threads_than_arenas_take_turns() {
 
 #[test]
 fn clearing_frees_every_arena_and_wakes_waiters() {
-    let (pool, (lifetimes, [tensor])) = (host(), together([1000]));
+    let (pool, (lifetimes, [tensor])) = (host(), together([1024]));
     let arenas = Arenas::new([&lifetimes.plan().unwrap()]);
     assert!(matches!(arenas.acquire(), Err(Error::NoArenas)));
     arenas.populate(&pool, 3).unwrap();
     let mut held = arenas.acquire().unwrap();
     arenas.clear();
-    assert_eq!(pool.stats().live_bytes, 1000);
+    assert_eq!(pool.stats().live_bytes, 1024);
     held.write(tensor).unwrap().fill(7u8);
 
     arenas.populate(&pool, 1).unwrap();
     drop(held);
-    assert_eq!(pool.stats().live_bytes, 1000);
+    assert_eq!(pool.stats().live_bytes, 1024);
     let held = arenas.acquire().unwrap();
     thread::scope(|scope| {
         let waiter = scope.spawn(|| arenas.acquire());

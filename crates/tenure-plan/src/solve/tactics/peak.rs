@@ -50,9 +50,6 @@ impl Peak {
         let mut window = Window::new(part, span, |index| !part.items[index].has_gaps(), turn.budget);
         let mut peeled = window.peel();
         let base: u64 = peeled.iter().map(|&index| part.items[index].padded).sum();
-        // One of them might have been better on top, with its padding outside the arena.
-        let doubt =
-            peeled.iter().fold(0, |most, &index| most.max(part.items[index].padded - part.items[index].size));
         let effort = window.descent()? * 8 * luby(self.attempts);
 
         // Each proof is followed by a bolder question.
@@ -63,7 +60,7 @@ impl Peak {
                 Search::new(puzzle).run(effort, turn.random, turn.budget)
             }) {
                 Answer::Found(offsets) => break offsets,
-                Answer::Impossible => turn.refute(target.saturating_sub(doubt)),
+                Answer::Impossible => turn.refute(target),
                 Answer::Unknown => return None,
             };
             (target, stride) = (target + stride, 4 * stride);
