@@ -1,6 +1,6 @@
 //! The only maker of a [`Plan`]. It works on the problem as stated, and uses nothing from `solve`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use crate::{Error, ErrorKind, Problem};
@@ -102,6 +102,12 @@ struct Claim {
     bytes: Range<u64>,
 }
 
+impl Claim {
+    fn shares_bytes(&self, other: &Self) -> bool {
+        self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
+    }
+}
+
 /// The earliest collision among the buffers that have an offset.
 pub(crate) fn find_collision(
     problem: &Problem,
@@ -113,45 +119,51 @@ pub(crate) fn find_collision(
     ends.sort_unstable();
     let mut ends = ends.into_iter().peekable();
 
-    let mut partners: HashMap<usize, Vec<usize>> = HashMap::new();
+    let mut partners: HashMap<usize, BTreeSet<usize>> = HashMap::new();
     for overlap in problem.overlaps() {
         let apart =
             offset_of(overlap.above).zip(offset_of(overlap.below)).and_then(|(a, b)| a.checked_sub(b));
         if apart.is_some_and(|apart| apart >= overlap.distance) {
-            partners.entry(overlap.below).or_default().push(overlap.above);
-            partners.entry(overlap.above).or_default().push(overlap.below);
+            partners.entry(overlap.below).or_default().insert(overlap.above);
+            partners.entry(overlap.above).or_default().insert(overlap.below);
         }
     }
 
-    // Live claims. Those with no partner are disjoint, so the last that starts below a new claim's
-    // end is the only one to look at. The few with partners are all looked at.
-    let mut exclusive: BTreeMap<u64, &Claim> = BTreeMap::new();
-    let mut shared: BTreeMap<usize, &Claim> = BTreeMap::new();
+    // The live claims by address, and those of buffers with partners by buffer too.
+    let mut live: BTreeMap<(u64, usize), &Claim> = BTreeMap::new();
+    let mut partnered: HashMap<usize, &Claim> = HashMap::new();
+    let partners_of = |claim: &Claim| partners.get(&claim.buffer).into_iter().flatten();
     for claim in &claims {
         while let Some((_, at)) = ends.next_if(|&(end, _)| end <= claim.time.start) {
-            if shared.remove(&claims[at].buffer).is_none() {
-                exclusive.remove(&claims[at].bytes.start);
+            live.remove(&(claims[at].bytes.start, claims[at].buffer));
+            partnered.remove(&claims[at].buffer);
+        }
+        let collides = |other: &&Claim| {
+            claim.shares_bytes(other)
+                && !partners.get(&claim.buffer).is_some_and(|own| own.contains(&other.buffer))
+        };
+        // Walk down to the first claim that lies wholly below. Whatever starts lower still and
+        // reaches this far must overlap that one, and so is one of its partners.
+        let mut rival = None;
+        for (_, &other) in live.range(..(claim.bytes.end, 0)).rev() {
+            let is_below = !claim.shares_bytes(other);
+            rival = if is_below {
+                partners_of(other).filter_map(|partner| partnered.get(partner).copied()).find(collides)
+            } else {
+                Some(other).filter(collides)
+            };
+            if is_below || rival.is_some() {
+                break;
             }
         }
-        let permitted = partners.get(&claim.buffer);
-        let nearest = exclusive.range(..claim.bytes.end).next_back().map(|(_, other)| other);
-        let rival = nearest.into_iter().chain(shared.values()).find(|other| {
-            other.bytes.start < claim.bytes.end
-                && claim.bytes.start < other.bytes.end
-                && !permitted.is_some_and(|partners| partners.contains(&other.buffer))
-        });
         if let Some(rival) = rival {
-            let offset = rival.bytes.start.max(claim.bytes.start);
-            return Ok(Some(Collision {
-                buffers: [rival.buffer, claim.buffer],
-                time: claim.time.start,
-                offset,
-            }));
+            let (buffers, offset) = ([rival.buffer, claim.buffer], rival.bytes.start.max(claim.bytes.start));
+            return Ok(Some(Collision { buffers, time: claim.time.start, offset }));
         }
-        match permitted {
-            Some(_) => shared.insert(claim.buffer, claim),
-            None => exclusive.insert(claim.bytes.start, claim),
-        };
+        live.insert((claim.bytes.start, claim.buffer), claim);
+        if partners.contains_key(&claim.buffer) {
+            partnered.insert(claim.buffer, claim);
+        }
     }
     Ok(None)
 }

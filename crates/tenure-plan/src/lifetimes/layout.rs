@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use super::{Group, Role, Tensor, foreign};
+use super::planning::Group;
+use super::{Role, Tensor, foreign};
 use crate::{Error, Plan};
 
 /// Where every tensor lies: the verified result of planning [`Lifetimes`](crate::Lifetimes).

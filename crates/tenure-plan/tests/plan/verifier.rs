@@ -35,6 +35,17 @@ fn names_the_two_that_collide() {
 }
 
 #[test]
+fn a_small_partner_does_not_hide_the_buffer_around_it() {
+    let mut problem = problem_of(
+        [("wide", 100), ("small", 10), ("intruder", 10)].map(|(id, size)| Buffer::new(id, 0..1, size)),
+    );
+    problem.permit_overlap(0, 1, 20).unwrap();
+    assert_eq!(problem.verify(vec![0, 20, 50]).unwrap_err().buffers(), [0, 2]);
+    assert_eq!(problem.verify(vec![0, 19, 100]).unwrap_err().buffers(), [0, 1]);
+    assert!(problem.verify(vec![0, 20, 100]).is_ok());
+}
+
+#[test]
 fn refuses_offsets_that_overflow_or_are_missing() {
     let problem = problem_of([Buffer::new("a", 0..4, 8)]);
     for offsets in [vec![u64::MAX - 3], vec![], vec![0, 0]] {

@@ -50,6 +50,14 @@ struct Cursor<'a, T> {
     piece: Piece,
 }
 
+impl<'a, T> Cursor<'a, T> {
+    fn next_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<&'a T> {
+        let (first, rest) = self.rest.split_first().filter(|(first, _)| wanted(first))?;
+        self.rest = rest;
+        Some(first)
+    }
+}
+
 pub struct Occupancy<'a> {
     items: &'a [Item],
     blocks: Vec<Block>,
@@ -137,16 +145,16 @@ impl<'a> Occupancy<'a> {
         let mut steps = 0;
         loop {
             let before = offset;
-            for Cursor { rest, piece } in &mut merged {
-                while let Some(&(_, high)) = rest.split_off_first_if(|range| range.0 < offset + piece.high) {
+            for cursor in &mut merged {
+                let piece = cursor.piece;
+                while let Some(&(_, high)) = cursor.next_if(|range| range.0 < offset + piece.high) {
                     offset = offset.max(align_up(high.saturating_sub(piece.low), item.alignment));
                     steps += 1;
                 }
             }
-            for Cursor { rest, piece } in &mut single {
-                while let Some(fragment) =
-                    rest.split_off_first_if(|fragment| fragment.low < offset + piece.high)
-                {
+            for cursor in &mut single {
+                let piece = cursor.piece;
+                while let Some(fragment) = cursor.next_if(|fragment| fragment.low < offset + piece.high) {
                     let high = if fragment.span.meets(piece.span) { fragment.high } else { 0 };
                     offset = offset.max(align_up(high.saturating_sub(piece.low), item.alignment));
                     steps += 1;
@@ -174,17 +182,5 @@ impl<'a> Occupancy<'a> {
             }
             None => (start, end),
         }
-    }
-}
-
-trait TakeIf<'a, T> {
-    fn split_off_first_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<&'a T>;
-}
-
-impl<'a, T> TakeIf<'a, T> for &'a [T] {
-    fn split_off_first_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<&'a T> {
-        let (first, rest) = self.split_first().filter(|(first, _)| wanted(first))?;
-        *self = rest;
-        Some(first)
     }
 }
