@@ -58,18 +58,19 @@ impl Instance {
             if stretches(buffer, &lifetimes[index]).next().is_some() {
                 let starts = buffer.gaps().iter().map(|gap| gap.used().start);
                 unit = starts.chain([pin.unwrap_or(alignment)]).fold(unit, gcd);
-                roots.push((lifetimes[index].start, index));
+                roots.push((lifetimes[index].clone(), index));
             }
         }
         let unit = unit.max(1);
-        roots.sort_unstable();
-
-        let times = roots.iter().flat_map(|&(_, index)| stretches(&buffers[index], &lifetimes[index]));
+        let times = roots.iter().flat_map(|(lifetime, index)| stretches(&buffers[*index], lifetime));
         let sections = Sections::new(times.map(|(time, _)| time));
+        drop(lifetimes);
+        roots.sort_unstable_by_key(|(lifetime, _)| lifetime.start);
+
         let mut items = Vec::with_capacity(roots.len());
-        for (_, index) in roots {
+        for (lifetime, index) in roots {
             let (buffer, Anchor { alignment, pin }) = (&buffers[index], anchor(index));
-            let mut pieces = stretches(buffer, &lifetimes[index]).map(|(time, bytes)| Piece {
+            let mut pieces = stretches(buffer, &lifetime).map(|(time, bytes)| Piece {
                 span: sections.span(time),
                 low: bytes.start,
                 high: align_up(bytes.end, unit),
@@ -94,13 +95,14 @@ impl Instance {
             });
         }
         // Sizes break ties, so that the order of rows matters as little as it can.
-        for tied in items.chunk_by_mut(|a, b| a.span.start == b.span.start) {
-            tied.sort_unstable_by_key(|item| {
-                (item.span.start, Reverse((item.span.end, item.size)), item.buffer)
-            });
-        }
-        if !items.is_sorted_by_key(|item| item.span.start) {
-            items.sort_by_key(|item| (item.span.start, Reverse(item.span.end)));
+        let key = |item: &Item| (item.span.start, Reverse((item.span.end, item.size)), item.buffer);
+        if items.is_sorted_by_key(|item| item.span.start) {
+            items
+                .chunk_by_mut(|a, b| a.span.start == b.span.start)
+                .for_each(|tied| tied.sort_unstable_by_key(key));
+        } else {
+            // A gap at the start of a lifetime has moved it.
+            items.sort_unstable_by_key(key);
         }
         link_partners(problem, &mut items, unit);
         let grain = gcd(grain(&items, unit), floor);

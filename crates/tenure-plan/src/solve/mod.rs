@@ -10,6 +10,7 @@ mod part;
 mod random;
 mod reduce;
 mod search;
+mod summits;
 mod tactics;
 mod window;
 
@@ -22,6 +23,7 @@ pub use instance::Instance;
 
 use board::Board;
 use budget::Budget;
+use part::Part;
 
 /// A few milliseconds. Most problems are settled by then, and start no thread.
 const STEPS_ALONE: u64 = 1 << 21;
@@ -40,7 +42,12 @@ pub fn solve(instance: Instance, limits: &Limits) -> Solution {
 
     let never = AtomicBool::new(false);
     let mut budget = Budget::new(limits, &never);
-    let plans = parts.iter().map(|part| greedy::first_plan(part, &mut budget)).collect();
+    let goal = bound.max(limits.capacity.unwrap_or(0));
+    let first_plan = |part: &Part| {
+        let head_start = summits::order(part, goal - part.base, grain, limits);
+        greedy::first_plan(part, head_start, &mut budget)
+    };
+    let plans = parts.iter().map(first_plan).collect();
     let board = Board::new(&parts, plans, bound.max(floor), grain, limits);
 
     let mut budget = budget.until(&board.settled);

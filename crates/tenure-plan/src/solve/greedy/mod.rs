@@ -4,14 +4,14 @@ mod occupancy;
 mod order;
 mod sweep;
 
-pub use order::{Key, Order};
+pub use order::{Key, Order, heaviest_loads};
 
 use super::budget::Budget;
 use super::part::Part;
 use occupancy::Occupancy;
 
 /// Always gives a plan: if the budget runs out, a quicker method places the rest.
-pub fn first_plan(part: &Part, budget: &mut Budget) -> Vec<u64> {
+pub fn first_plan(part: &Part, head_start: Option<Vec<u32>>, budget: &mut Budget) -> Vec<u64> {
     let mut occupancy = with_pins(part);
     for (index, item) in part.items.iter().enumerate().filter(|(_, item)| item.pin().is_none()) {
         if let Some(hint) = item.hint()
@@ -21,7 +21,10 @@ pub fn first_plan(part: &Part, budget: &mut Budget) -> Vec<u64> {
             occupancy.place(index, hint);
         }
     }
-    let order = Order::FIRST.sort(part.items, part.sections);
+    let order = match head_start {
+        Some(first) => [first, Order::by(Key::Size).sort(part.items, part.sections)].concat(),
+        None => Order::FIRST.sort(part.items, part.sections),
+    };
     if !fill(&mut occupancy, &order, budget) {
         sweep::finish(part.items, &mut occupancy.offsets);
     }

@@ -75,7 +75,7 @@ impl Order {
 }
 
 /// For each item, the load of the heaviest section that it lives in.
-fn heaviest_loads(items: &[Item], sections: usize) -> Vec<u64> {
+pub fn heaviest_loads(items: &[Item], sections: usize) -> Vec<u64> {
     let loads = bound::loads(items, sections);
     let mut heaviest = vec![0; items.len()];
     // The sections from `reached` on that are heavier than all between, nearest last.
