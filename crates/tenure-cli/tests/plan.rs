@@ -212,3 +212,11 @@ fn a_picture_of_100_000_buffers_stays_small_and_names_them() {
     assert!(titles.iter().any(|title| title.starts_with("weights\n")));
     assert!(titles.iter().any(|title| title.contains("here: <")));
 }
+
+#[test]
+fn the_manuals_example_needs_what_it_says() {
+    let manual = include_str!("../../../docs/problems.md");
+    let example = manual.split("```").nth(1).unwrap().trim_start_matches("csv");
+    assert_eq!(Desk::new(example).json("plan in.csv")["arena_bytes"], 1064);
+    assert!(manual.contains("This needs 1,064 bytes"));
+}

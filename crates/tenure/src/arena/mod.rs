@@ -113,3 +113,7 @@ impl fmt::Debug for Arena {
         f.debug_tuple("Arena").field(&self.blocks).finish()
     }
 }
+
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../../../docs/arenas.md"), include_str!("../../../../docs/planner.md"))]
+struct Manual;
