@@ -1,0 +1,35 @@
+//! Plans the smallest arena for an ONNX or TFLite model.
+//!
+//! Knowing the operators gives a better problem than lifetimes alone: see [`Rule`].
+//!
+//! ```no_run
+//! use tenure_model::{Kernels, Model, Options};
+//!
+//! let encoder = Model::open("encoder.onnx")?.plan(&Options::new().dim("batch", 1))?;
+//! for tensor in &encoder.report().tensors {
+//!     println!("{} is at {}", tensor.name, tensor.offset);
+//! }
+//!
+//! let keywords = Model::open("keywords.tflite")?.plan(&Options::new().kernels(Kernels::Reference))?;
+//! std::fs::write("planned.tflite", keywords.embed()?.model)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod graph;
+mod header;
+mod model;
+mod onnx;
+mod options;
+mod plan;
+mod planning;
+mod report;
+mod tflite;
+
+pub use error::{Error, ErrorKind};
+pub use model::{Format, Model};
+pub use options::{Kernels, Options, Rule};
+pub use plan::{Embedded, ModelPlan};
+pub use report::{Peak, PlacedTensor, Report, Stage, SubgraphReport};

@@ -1,0 +1,126 @@
+//! Element types, and those of each operator's outputs.
+
+use super::node::{Node, Outcome};
+
+/// A code from `TensorProto.DataType`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Element(pub i64);
+
+impl Element {
+    pub const FLOAT: Self = Self(1);
+    pub const UINT8: Self = Self(2);
+    pub const INT8: Self = Self(3);
+    pub const UINT16: Self = Self(4);
+    pub const INT16: Self = Self(5);
+    pub const INT32: Self = Self(6);
+    pub const INT64: Self = Self(7);
+    pub const STRING: Self = Self(8);
+    pub const BOOL: Self = Self(9);
+    pub const FLOAT16: Self = Self(10);
+    pub const DOUBLE: Self = Self(11);
+    pub const UINT32: Self = Self(12);
+    pub const UINT64: Self = Self(13);
+
+    /// `None` for strings, and for types newer than this code.
+    pub fn bits(self) -> Option<u64> {
+        Some(match self.0 {
+            25 | 26 => 2,
+            21..=23 => 4,
+            27 | 28 => 6,
+            2 | 3 | 9 | 17..=20 | 24 => 8,
+            4 | 5 | 10 | 16 => 16,
+            1 | 6 | 12 => 32,
+            7 | 11 | 13 | 14 => 64,
+            15 => 128,
+            _ => return None,
+        })
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self.0, 2..=7 | 12 | 13)
+    }
+
+    /// The number that these bits stand for, in the types that shapes are computed in.
+    pub fn value_of(self, bits: u64) -> Option<f64> {
+        Some(match self {
+            Self::FLOAT => f32::from_bits(bits as u32).into(),
+            Self::DOUBLE => f64::from_bits(bits),
+            Self::FLOAT16 => {
+                let (exponent, fraction) = ((bits >> 10 & 31) as i32, (bits & 1023) as f64);
+                let size = match exponent {
+                    0 => fraction * 2f64.powi(-24),
+                    31 => return None,
+                    _ => (1024.0 + fraction) * 2f64.powi(exponent - 25),
+                };
+                if bits & 0x8000 == 0 { size } else { -size }
+            }
+            Self::INT8 => (bits as i8).into(),
+            Self::INT16 => (bits as i16).into(),
+            Self::INT32 => (bits as i32).into(),
+            Self::INT64 => bits as i64 as f64,
+            Self::BOOL | Self::UINT8 | Self::UINT16 | Self::UINT32 | Self::UINT64 => bits as f64,
+            _ => return None,
+        })
+    }
+
+    /// What a computed number becomes in this type. `None` if a runtime might round or wrap it otherwise.
+    pub fn convert(self, value: f64) -> Option<f64> {
+        match self {
+            Self::DOUBLE => Some(value),
+            Self::FLOAT => Some((value as f32).into()),
+            Self::BOOL => Some((value != 0.0).into()),
+            Self::FLOAT16 => ((value * 8.0).fract() == 0.0 && value.abs() <= 256.0
+                || value.fract() == 0.0 && value.abs() <= 2048.0)
+                .then_some(value),
+            Self::INT64 => (value.abs() <= i64::MAX as f64).then_some(value.trunc()),
+            _ if self.is_integer() => {
+                self.value_of(value as i64 as u64).filter(|&kept| kept == value.trunc())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The type of an output of an operator that `shapes` knows.
+pub fn of_output(node: &Node, output: usize) -> Outcome<Element> {
+    let like = |input| node.input(input).map(|value| value.element);
+    let chosen = |name| node.maybe_int(name).filter(|&code| code != 0).map(|code| Element(code as i64));
+    let like_or = |input, default| node.optional(input).map_or(default, |value| value.element);
+    Ok(match (node.kind(), output) {
+        ("Constant" | "ConstantOfShape", _) => node.stored_value().map_or(Element::FLOAT, |it| it.element),
+        ("Cast" | "BitCast", _) => chosen("to").ok_or("it has no type to cast to")?,
+        ("CastLike" | "Where", _) => like(1)?,
+        ("OneHot", _) => like(2)?,
+        ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf", _) => {
+            Element::BOOL
+        }
+        ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _)
+        | ("TopK" | "MaxPool" | "Unique", 1..) => Element::INT64,
+        ("Dropout", 1) if node.opset >= 10 => Element::BOOL,
+        ("RandomNormal" | "RandomUniform", _) => chosen("dtype").unwrap_or(Element::FLOAT),
+        ("RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "EyeLike", _) => {
+            chosen("dtype").unwrap_or(like(0)?)
+        }
+        ("Multinomial", _) => chosen("dtype").unwrap_or(Element::INT32),
+        ("HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix", _) => {
+            chosen("output_datatype").unwrap_or(Element::FLOAT)
+        }
+        ("BatchNormalization", 1..) => like(3)?,
+        ("LayerNormalization" | "SimplifiedLayerNormalization", 1..) => {
+            chosen("stash_type").unwrap_or(Element::FLOAT)
+        }
+        ("SkipLayerNormalization" | "SkipSimplifiedLayerNormalization", 1 | 2) => Element::FLOAT,
+        ("RMSNormalization", _) => like(1)?,
+        ("Attention", 2) if node.is_standard() => like(2)?,
+        ("EmbedLayerNormalization", 1) | ("MatMulInteger" | "ConvInteger", _) => Element::INT32,
+        ("EmbedLayerNormalization" | "MatMulIntegerToFloat" | "GatherBlockQuantized", _) => like(2)?,
+        ("QuantizeLinear", _) => like_or(2, chosen("output_dtype").unwrap_or(Element::UINT8)),
+        ("DequantizeLinear", _) => chosen("output_dtype").unwrap_or(like(1)?),
+        ("DynamicQuantizeLinear", 0 | 2) => Element::UINT8,
+        ("QLinearConv" | "QLinearMatMul", _) => like(7)?,
+        ("QLinearConcat" | "QLinearWhere", _) => like(1)?,
+        ("QGemm", _) => like_or(8, Element::FLOAT),
+        ("QAttention", _) => like(3)?,
+        _ => like(0)?,
+    })
+}

@@ -1,0 +1,24 @@
+//! ONNX models. Every size is a number by the time an operator is looked at, so shapes are inferred
+//! by running the graph on shapes, and on the values of the small constants that decide them.
+
+mod bindings;
+mod control;
+mod element;
+mod fold;
+mod node;
+mod outputs;
+mod proto;
+mod shapes;
+mod sharing;
+mod slim;
+mod sort;
+mod value;
+mod walk;
+mod wire;
+
+pub use proto::{has_signature, reorder};
+pub use slim::without_weights;
+pub use walk::read;
+
+/// A cache line, and what ONNX Runtime uses.
+pub const ALIGNMENT: u64 = 64;

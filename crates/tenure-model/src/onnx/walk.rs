@@ -1,0 +1,247 @@
+//! Walks the nodes in order, and builds the graph.
+
+use std::collections::{HashMap, HashSet};
+
+use super::bindings::Bindings;
+use super::element::Element;
+use super::node::{Node, Stop};
+use super::outputs::{self, MissingBounds};
+use super::proto::{self, Attribute, GraphProto, ModelProto, NodeProto, Opsets, ValueInfo};
+use super::value::Value;
+use super::{sharing, sort};
+use crate::error::Result;
+use crate::graph::{Graph, MAX_DEPTH, MAX_ITEMS, Operator, Storage, Subgraph, Tensor, TensorId, label};
+use crate::{Error, Options};
+
+/// The most elements that are kept in all, but for short lists.
+const MAX_KEPT_ELEMENTS: usize = 1 << 24;
+const SHORT_LIST: usize = 16;
+/// The most that is looked at, in names' bytes, operands and attributes. Functions count at each call.
+const MAX_WORK: usize = 1 << 28;
+
+pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
+    let model = proto::parse(bytes)?;
+    let main = &model.graph;
+    let mut walker = Walker::new(&model, options);
+    let mut scope = walker.scope(main, String::new(), None, &model.opsets, &[])?;
+    // An input with a stored value is a weight, unless the user gives it a shape.
+    let stored: HashSet<_> = main.initializers.iter().map(|tensor| tensor.name).collect();
+    let is_fed = |input: &&ValueInfo| !stored.contains(input.name) || options.shapes.contains_key(input.name);
+    let inputs: Vec<_> = main.inputs.iter().filter(is_fed).collect();
+    for (input, value) in inputs.iter().zip(walker.bindings.inputs(&inputs)?) {
+        walker.add_input(&mut scope, input.name, value)?;
+    }
+    let walked = walker.body(&mut scope).map(drop);
+    walker.missing.error().map_or(walked, Err)?;
+
+    let Walker { bindings, mut graph, .. } = walker;
+    bindings.check_names()?;
+    for symbol in bindings.unused_dims(main.inputs.iter().chain(&main.outputs).chain(&main.value_info)) {
+        graph.warnings.push(format!("the main graph has no dimension {symbol:?}"));
+    }
+    if !graph.subgraphs[0].operators.is_sorted_by_key(|operator| operator.position) {
+        graph.warnings.push("the stored nodes are out of order; the plan sorts them".into());
+    }
+    Ok(graph)
+}
+
+pub struct Walker<'a> {
+    pub model: &'a ModelProto<'a>,
+    pub bindings: Bindings<'a>,
+    pub graph: Graph,
+    /// By tensor.
+    pub values: Vec<Value>,
+    pub missing: MissingBounds,
+    kept: usize,
+    work: usize,
+}
+
+/// The names in one graph, or in one call of a function.
+pub struct Scope<'a, 'b> {
+    pub subgraph: usize,
+    pub proto: &'a GraphProto<'a>,
+    pub names: HashMap<&'a str, Option<TensorId>>,
+    pub opsets: &'a Opsets<'a>,
+    /// The attributes of the enclosing function's call.
+    pub arguments: &'b [(&'a str, &'a Attribute<'a>)],
+    /// It is a function's, and so sees no outer names.
+    pub is_closed: bool,
+    pub declared: HashMap<&'a str, &'a ValueInfo<'a>>,
+    outer: Option<&'b Scope<'a, 'b>>,
+    depth: usize,
+}
+
+impl Scope<'_, '_> {
+    /// The inner `None` stands for an omitted tensor.
+    fn find(&self, name: &str) -> Option<Option<TensorId>> {
+        if name.is_empty() {
+            return Some(None);
+        }
+        self.names.get(name).copied().or_else(|| self.outer.filter(|_| !self.is_closed)?.find(name))
+    }
+}
+
+impl<'a> Walker<'a> {
+    fn new(model: &'a ModelProto<'a>, options: &'a Options) -> Self {
+        let (bindings, missing) = (Bindings::new(&model.graph, options), MissingBounds::default());
+        Self { model, bindings, graph: Graph::default(), values: Vec::new(), missing, kept: 0, work: 0 }
+    }
+
+    pub fn scope<'b>(
+        &mut self,
+        proto: &'a GraphProto<'a>,
+        name: String,
+        outer: Option<&'b Scope<'a, 'b>>,
+        opsets: &'a Opsets<'a>,
+        arguments: &'b [(&'a str, &'a Attribute<'a>)],
+    ) -> Result<Scope<'a, 'b>> {
+        let depth = outer.map_or(0, |outer| outer.depth + 1);
+        if depth > MAX_DEPTH {
+            return Err(Error::too_many(MAX_DEPTH, "nested subgraphs, or a function calls itself"));
+        }
+        let declared = proto.value_info.iter().chain(&proto.outputs).filter(|info| info.element.is_some());
+        let declared: HashMap<_, _> = declared.map(|info| (info.name, info)).collect();
+        self.spend(name.len() + proto.inputs.len() + proto.outputs.len() + proto.value_info.len())?;
+        let subgraph = self.graph.subgraphs.len();
+        self.graph.subgraphs.push(Subgraph { name, ..Subgraph::default() });
+        let mut scope = Scope {
+            subgraph,
+            proto,
+            names: HashMap::new(),
+            opsets,
+            arguments,
+            is_closed: false,
+            declared,
+            outer,
+            depth,
+        };
+        for tensor in &proto.initializers {
+            self.define(&mut scope, tensor.name, Value::stored(tensor))?;
+        }
+        Ok(scope)
+    }
+
+    pub fn add_input(&mut self, scope: &mut Scope<'a, '_>, name: &'a str, value: Value) -> Result<()> {
+        let tensor = self.define(scope, name, value)?;
+        self.graph.subgraphs[scope.subgraph].inputs.push(tensor);
+        Ok(())
+    }
+
+    /// Adds the scope's nodes, and returns its outputs.
+    pub fn body(&mut self, scope: &mut Scope<'a, '_>) -> Result<Vec<Value>> {
+        let proto = scope.proto;
+        for position in sort::topologically(&proto.nodes)? {
+            let operator = self.operator(scope, &proto.nodes[position], position)?;
+            self.graph.subgraphs[scope.subgraph].operators.push(operator);
+        }
+        let output = |info: &ValueInfo| {
+            let missing = || Error::bad_input(format!("no node makes the output {:?}", info.name));
+            scope.find(info.name).flatten().ok_or_else(missing)
+        };
+        let outputs = proto.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
+        let values = outputs.iter().map(|&tensor| self.values[tensor].clone()).collect();
+        self.graph.subgraphs[scope.subgraph].outputs = outputs;
+        Ok(values)
+    }
+
+    fn spend(&mut self, work: usize) -> Result<()> {
+        // The constant keeps the number of nodes and calls within their limit.
+        self.work += work + MAX_WORK / MAX_ITEMS / 2;
+        if self.work > MAX_WORK { Err(Error::too_many(MAX_ITEMS, "nodes and tensors")) } else { Ok(()) }
+    }
+
+    fn define(&mut self, scope: &mut Scope<'a, '_>, name: &'a str, mut value: Value) -> Result<TensorId> {
+        let count = value.data.as_ref().map_or(0, |data| data.len());
+        self.kept += count;
+        value.data.take_if(|_| self.kept > MAX_KEPT_ELEMENTS && count > SHORT_LIST);
+        self.spend(name.len())?;
+        let bits = value.element.bits().or((!value.varies).then_some(0)).ok_or_else(|| {
+            let kind = if value.element == Element::STRING { "strings" } else { "an unknown type" };
+            Error::bad_input(format!("tensor {name:?} holds {kind}, so it has no fixed size"))
+        })?;
+        let tensor = self.graph.add_tensor(Tensor {
+            name: name.into(),
+            subgraph: scope.subgraph,
+            index: None,
+            shape: value.shape.clone(),
+            bits,
+            storage: if value.varies { Storage::Arena } else { Storage::Constant },
+        })?;
+        self.values.push(value);
+        scope.names.insert(name, Some(tensor));
+        Ok(tensor)
+    }
+
+    fn operator(
+        &mut self,
+        scope: &mut Scope<'a, '_>,
+        proto: &'a NodeProto<'a>,
+        position: usize,
+    ) -> Result<Operator> {
+        let fault = |fault: String| {
+            Error::bad_input(format!("the node {} {fault}", label(proto.kind, proto.name, position)))
+        };
+        let find = |name: &&str| {
+            scope.find(name).ok_or_else(|| fault(format!("reads {name:?}, which nothing makes")))
+        };
+        let inputs = proto.inputs.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let captured = sort::captured(proto).iter().map(find).collect::<Result<Vec<_>>>()?;
+        let opset = *scope.opsets.get(proto.domain).ok_or_else(|| {
+            fault(format!(
+                "is in the domain {:?}, which the model does not import; it may be truncated",
+                proto.domain
+            ))
+        })?;
+        let resolve = |attribute: &'a Attribute<'a>| match attribute.reference {
+            "" => Some((attribute.name, attribute)),
+            wanted => {
+                scope.arguments.iter().find(|(name, _)| *name == wanted).map(|it| (attribute.name, it.1))
+            }
+        };
+        let operands = proto.inputs.len() + captured.len() + proto.outputs.len();
+        let attributes = proto.attributes.len() * (1 + scope.arguments.len());
+        self.spend(proto.kind.len() + proto.name.len() + 16 * operands + attributes)?;
+        let node = Node {
+            proto,
+            attributes: proto.attributes.iter().filter_map(resolve).collect(),
+            opset,
+            inputs: inputs.iter().map(|input| input.map(|tensor| self.values[tensor].clone())).collect(),
+        };
+
+        let mut operator =
+            Operator { kind: proto.kind.into(), name: proto.name.into(), position, ..Operator::default() };
+        let measures = node.is_standard() && matches!(proto.kind, "Shape" | "Size");
+        let list = if measures { &mut operator.measures } else { &mut operator.reads };
+        list.extend(inputs.iter().chain(&captured).flatten());
+        let is_bound = operator.reads.iter().chain(&operator.measures).any(|&it| self.values[it].is_bound);
+        let is_random = is_random(&node);
+        let varies = is_bound || is_random || operator.reads.iter().any(|&it| self.values[it].varies);
+        let blank = Value { varies, is_bound, ..Value::default() };
+        let inferred = match self.call(scope, &node, &inputs, &mut operator, &blank)? {
+            Some(inferred) => inferred,
+            None => outputs::infer(&node, &blank),
+        };
+        let is_unknown = inferred.iter().any(|output| matches!(output.stop, Some(Stop::UnknownOperator)));
+        operator.stateful = is_random || is_unknown || !operator.calls.is_empty();
+
+        let values = self.settle(scope, &node, &operator, inferred)?;
+        let is_bound = values.iter().flatten().any(|value| value.is_bound);
+        let mut outputs = Vec::new();
+        for (&name, value) in proto.outputs.iter().zip(values) {
+            if scope.names.contains_key(name) {
+                return Err(fault(format!("makes {name:?}, which exists already")));
+            }
+            outputs.push(value.map(|value| self.define(scope, name, value)).transpose()?);
+        }
+        operator.writes = outputs.iter().flatten().copied().collect();
+        if operator.calls.is_empty() {
+            operator.sharing =
+                sharing::of(&self.graph, &node, &inputs, &outputs, is_bound).unwrap_or_default();
+        }
+        Ok(operator)
+    }
+}
+
+fn is_random(node: &Node) -> bool {
+    node.kind().starts_with("Random") || matches!(node.kind(), "Bernoulli" | "Multinomial")
+}

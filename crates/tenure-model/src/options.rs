@@ -1,0 +1,92 @@
+use std::collections::BTreeMap;
+
+use tenure_plan::Planner;
+
+/// A way for an operator's output to share bytes with its input. All are on by default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// A reshape, or a contiguous slice, changes no byte, so its output can lie in its input.
+    Views,
+    /// An element-wise operator reads each element before it writes it, so it can write over an
+    /// input that nothing reads later.
+    InPlace,
+    /// A concatenation on the outermost axis only lays its inputs end to end, so they can be
+    /// produced where they will lie.
+    Concatenation,
+}
+
+/// What may be assumed about the code that runs the operators.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kernels {
+    /// Only what each [`Rule`] states.
+    #[default]
+    Any,
+    /// TFLite Micro's reference kernels, whose loop order lets a convolution, pool or pad start its
+    /// output a little below its dying input. **Other kernels, such as CMSIS-NN, compute wrong
+    /// results with such a plan.**
+    Reference,
+}
+
+/// How to plan a model.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) dims: BTreeMap<String, u64>,
+    pub(crate) shapes: BTreeMap<String, Vec<u64>>,
+    pub(crate) alignment: Option<u64>,
+    pub(crate) disabled: Vec<Rule>,
+    pub(crate) kernels: Kernels,
+    pub(crate) reorder: bool,
+    pub(crate) planner: Planner,
+}
+
+impl Options {
+    /// Every rule, any kernels, and the stored order.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives a size to a named dimension of an ONNX model.
+    pub fn dim(mut self, symbol: impl Into<String>, size: u64) -> Self {
+        self.dims.insert(symbol.into(), size);
+        self
+    }
+
+    /// Gives the shape of an ONNX model's input, or the largest shape of a tensor that cannot be inferred.
+    pub fn shape(mut self, tensor: impl Into<String>, shape: impl Into<Vec<u64>>) -> Self {
+        self.shapes.insert(tensor.into(), shape.into());
+        self
+    }
+
+    /// Puts every tensor at a multiple of `bytes`. The default is 64 for ONNX and 16 for TFLite.
+    pub fn alignment(mut self, bytes: u64) -> Self {
+        self.alignment = Some(bytes);
+        self
+    }
+
+    /// Turns a rule off.
+    pub fn without(mut self, rule: Rule) -> Self {
+        self.disabled.push(rule);
+        self
+    }
+
+    /// States which kernels will run the model.
+    pub fn kernels(mut self, kernels: Kernels) -> Self {
+        self.kernels = kernels;
+        self
+    }
+
+    /// Searches for the order of the main graph's operators with the lowest peak.
+    pub fn reorder(mut self, reorder: bool) -> Self {
+        self.reorder = reorder;
+        self
+    }
+
+    /// Sets the time limit, capacity and other settings of the search for offsets.
+    pub fn planner(mut self, planner: Planner) -> Self {
+        self.planner = planner;
+        self
+    }
+}

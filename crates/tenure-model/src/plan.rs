@@ -1,0 +1,101 @@
+use std::sync::Arc;
+
+use tenure_plan::{Plan, Problem};
+
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::header::Header;
+use crate::planning::{self, Layout, Schedule};
+use crate::{Error, Format, Model, Options, Report, onnx, tflite};
+
+/// Offsets for a model's tensors, and the ways to hand them to a runtime.
+#[derive(Clone, Debug)]
+pub struct ModelPlan {
+    model: Model,
+    stored: Arc<Schedule>,
+    layout: Layout,
+    report: Report,
+}
+
+/// The result of [`ModelPlan::embed`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Embedded {
+    /// The file to write.
+    pub model: Vec<u8>,
+    /// False if it is the original, because a plan would not help or would do harm.
+    pub changed: bool,
+    /// What the plan gains in TFLite Micro, or why it was left out.
+    pub explanation: String,
+}
+
+impl ModelPlan {
+    pub(crate) fn new(model: Model, graph: Graph, alignment: u64, options: &Options) -> Result<Self> {
+        let stored = Schedule::of(graph)?;
+        let (mut layout, mut stages) = planning::plan(&stored, alignment, options)?;
+        let lower_bound = layout.plan.lower_bound();
+        if let Some(plan) = tflite::make_room_for_scratch(&stored, &layout, &options.planner)? {
+            stages.iter_mut().for_each(|stage| stage.arena_bytes = stage.arena_bytes.max(plan.arena_bytes()));
+            layout.plan = plan;
+        }
+        let mut report = Report::new(model.format(), &layout, lower_bound, stages);
+        if !layout.families.overlaps.is_empty() {
+            report.warnings.push(
+                "this plan holds only for TFLite Micro's reference kernels; CMSIS-NN and other \
+                 optimised kernels compute wrong results with it"
+                    .into(),
+            );
+        }
+        Ok(Self { model, stored, layout, report })
+    }
+
+    /// The figures and offsets.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// The problem that was solved. Its buffers have the tensors' names, made unique.
+    pub fn problem(&self) -> &Problem {
+        &self.layout.problem
+    }
+
+    /// The verified offsets of [`problem`](Self::problem)'s buffers.
+    pub fn plan(&self) -> &Plan {
+        &self.layout.plan
+    }
+
+    /// A C header with the arena's size and a table of offsets. Its identifiers start with `prefix`,
+    /// in which anything but letters and digits becomes `_`.
+    pub fn c_header(&self, prefix: &str) -> String {
+        Header { report: &self.report, prefix }.to_string()
+    }
+
+    /// The model with its operators in the order of this plan, and nothing else changed.
+    ///
+    /// # Errors
+    /// If the file cannot be read again, or it is a TFLite model whose present plan would not hold in that order.
+    pub fn ordered_model(&self) -> Result<Vec<u8>> {
+        let model = self.model.whole()?;
+        let mut copy = model.copy_after(0)?;
+        match (&self.report.order, self.model.format()) {
+            (None, _) => {}
+            (Some(order), Format::Onnx) => onnx::reorder(&model.bytes, order, &mut copy)?,
+            (Some(order), Format::Tflite) => tflite::reorder_unplanned(&model.bytes, order, &mut copy)?,
+        }
+        Ok(copy)
+    }
+
+    /// The TFLite model with this plan, and its order, where TFLite Micro reads them. With the
+    /// reference kernels, the result never needs a larger arena than the original.
+    ///
+    /// # Errors
+    /// If the model is not TFLite, or the alignment or an offset does not suit TFLite Micro.
+    pub fn embed(&self) -> Result<Embedded> {
+        if self.model.format() != Format::Tflite {
+            return Err(Error::bad_input(
+                "only a TFLite model can carry a plan; for ONNX, write it as JSON, CSV or a C header",
+            ));
+        }
+        tflite::embed(&self.model, &self.stored, &self.layout, &self.report)
+    }
+}

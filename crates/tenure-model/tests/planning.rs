@@ -1,0 +1,74 @@
+//! The Rust interface. `python/tests/models` checks plans in the real runtimes.
+
+#[allow(dead_code)]
+mod common;
+
+use common::{onnx, tflite};
+use tenure_model::{ErrorKind, Format, Kernels, Model, ModelPlan, Options, Rule};
+use tenure_plan::Planner;
+
+fn plan(bytes: Vec<u8>, options: Options) -> ModelPlan {
+    Model::from_bytes(bytes).unwrap().plan(&options).unwrap()
+}
+
+#[test]
+fn an_onnx_model_gets_its_shapes_and_shares_its_bytes() {
+    let plan = plan(onnx::sample(), Options::new());
+    let report = plan.report();
+    let find = |name| report.tensors.iter().find(|tensor| tensor.name == name);
+    let offset = |name| find(name).unwrap().offset;
+    assert_eq!((report.format, report.alignment, report.subgraphs.len()), (Format::Onnx, 64, 2));
+    assert_eq!(find("rows").unwrap().shape, [1, 4, 16]);
+    assert_eq!(find("target"), None);
+    assert_eq!(offset("active"), offset("features"));
+    assert_eq!(offset("rows"), offset("joined"));
+    assert_eq!(report.peak.operator.as_deref(), Some("Conv #0"));
+    assert_eq!(
+        plan.problem().verify(plan.plan().offsets().into()).unwrap().arena_bytes(),
+        report.arena_bytes
+    );
+    assert_eq!(plan.embed().unwrap_err().kind(), ErrorKind::BadInput);
+}
+
+#[test]
+fn each_assumption_shrinks_a_tflite_arena() {
+    let arena = |options| plan(tflite::sample(), options).report().arena_bytes;
+    assert_eq!(arena(Options::new().without(Rule::InPlace)), 2 * 400);
+    assert_eq!(arena(Options::new()), 400 + 256);
+    assert_eq!(arena(Options::new().kernels(Kernels::Reference)), 400);
+}
+
+#[test]
+fn an_embedded_plan_is_read_back() {
+    let embedded = plan(tflite::sample(), Options::new()).embed().unwrap();
+    assert!(embedded.changed && embedded.model.ends_with(&tflite::sample()));
+    let again = plan(embedded.model.clone(), Options::new()).embed().unwrap();
+    assert_eq!(again.explanation, "the model has a plan as good, of 656 bytes");
+    assert_eq!((again.changed, again.model), (false, embedded.model));
+}
+
+#[test]
+fn errors_have_kinds() {
+    let kind = |bytes, options| Model::from_bytes(bytes).unwrap().plan(&options).unwrap_err().kind();
+    let tight = Options::new().planner(Planner::new().capacity(100));
+    assert!(matches!(
+        kind(onnx::sample(), tight),
+        ErrorKind::Planner(tenure_plan::ErrorKind::Impossible { .. })
+    ));
+    assert_eq!(kind(onnx::model(&[onnx::input("x", &[-1])]), Options::new()), ErrorKind::UnknownShape);
+    assert_eq!(kind(onnx::sample(), Options::new().alignment(0)), ErrorKind::BadInput);
+    assert_eq!(kind(onnx::sample(), Options::new().kernels(Kernels::Reference)), ErrorKind::BadInput);
+    assert_eq!(kind(tflite::sample(), Options::new().dim("batch", 1)), ErrorKind::BadInput);
+    assert_eq!(Model::open("no such file").unwrap_err().kind(), ErrorKind::Io(std::io::ErrorKind::NotFound));
+}
+
+#[test]
+fn a_long_chain_and_a_wide_fan_are_planned_and_reordered() {
+    let mut graph = vec![onnx::input("t0", &[16]), onnx::output("all")];
+    graph.extend((0..20_000).map(|at| onnx::node("Neg", &format!("t{at}"), &format!("t{}", at + 1), &[])));
+    graph.extend((0..300).map(|at| onnx::node("Softsign", "t20000", &format!("u{at}"), &[])));
+    let fan: String = (0..300).map(|at| format!("u{at},")).collect();
+    graph.push(onnx::node("Concat", &fan, "all", &[onnx::ints("axis", &[0])]));
+    let plan = plan(onnx::model(&graph), Options::new().reorder(true));
+    assert_eq!((plan.report().arena_bytes, &plan.report().order), (301 * 64, &None));
+}
