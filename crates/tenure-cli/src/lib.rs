@@ -29,8 +29,8 @@ struct Arguments {
 enum Command {
     /// Run an allocation trace through tenure and through the system allocator
     Replay(replay::Arguments),
-    /// Place buffers with known lifetimes in the smallest arena
-    Plan(plan::Arguments),
+    /// Place a model's tensors, or buffers with known lifetimes, in the smallest arena
+    Plan(Box<plan::Arguments>),
     /// Check that no two buffers of a plan collide
     Verify(verify::Arguments),
     /// One allocator's share of `replay`, in a process of its own

@@ -1,6 +1,7 @@
 //! `tenure plan`: places buffers with known lifetimes in one arena.
 
 mod density;
+mod model;
 mod picture;
 mod report;
 mod watch;
@@ -20,7 +21,7 @@ const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A CSV file with the columns id,lower,upper,size, or a trace with op,id,size
+    /// A .onnx or .tflite model, a CSV file with the columns id,lower,upper,size, or a trace with op,id,size
     input: PathBuf,
     /// Write the plan: the problem, with each buffer's offset
     #[arg(short, long, value_name = "PLAN.csv")]
@@ -37,15 +38,17 @@ pub struct Arguments {
     /// Use at most this many threads [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// Put every buffer at a multiple of this many bytes
-    #[arg(long, value_name = "N", default_value = "1")]
-    align: NonZero<u64>,
+    /// Put every buffer at a multiple of this many bytes [default: 1; 64 for ONNX; 16 for TFLite]
+    #[arg(long, value_name = "N")]
+    align: Option<NonZero<u64>>,
     /// Draw the plan: time against address
     #[arg(long, value_name = "FILE.svg")]
     picture: Option<PathBuf>,
     /// Print JSON instead of a summary
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    model: model::Arguments,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -54,8 +57,11 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    if arguments.model.apply_to(&arguments.input) {
+        return model::run(arguments);
+    }
     let start = Instant::now();
-    let file = ProblemFile::open(&arguments.input, arguments.align.get())?;
+    let file = ProblemFile::open(&arguments.input, arguments.align.map_or(1, NonZero::get))?;
     let (problem, name) = (&file.problem, arguments.input.display().to_string());
     let explain = |error: tenure::plan::Error| match error.kind() {
         ErrorKind::BadInput => Failure::bad_input(file.explain(&error)),
@@ -63,10 +69,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     let usage = problem.usage().map_err(explain)?;
 
-    // The limit covers the whole command, and writing takes about half as long as reading did.
-    let limit = arguments.time_limit.or(arguments.steps.is_none().then_some(DEFAULT_TIME_LIMIT));
-    let limit = limit.map(|limit| limit.saturating_sub(start.elapsed() * 3 / 2));
-    let plan = watch::plan(arguments.planner(limit), limit, problem).map_err(explain)?;
+    let limit = arguments.time_limit_after(start);
+    let plan =
+        watch::search(arguments.planner(limit), limit, |planner| planner.plan(problem)).map_err(explain)?;
 
     if let Some(path) = &arguments.output {
         output::replace_file(path, |out| write_plan(out, problem, &plan))?;
@@ -80,6 +85,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 impl Arguments {
+    /// The limit covers the whole command, and writing takes about half as long as reading did.
+    fn time_limit_after(&self, start: Instant) -> Option<Duration> {
+        let limit = self.time_limit.or(self.steps.is_none().then_some(DEFAULT_TIME_LIMIT));
+        limit.map(|limit| limit.saturating_sub(start.elapsed() * 3 / 2))
+    }
+
     fn planner(&self, time_limit: Option<Duration>) -> Planner {
         let mut planner = Planner::new().threads(self.threads.map_or(0, NonZero::get));
         if let Some(ByteSize(capacity)) = self.capacity {

@@ -9,23 +9,22 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
-use tenure::plan::{self, Error, Plan, Planner, Problem};
+use tenure::plan::{self, Planner};
 
 use super::report::gap;
 use crate::output::count;
 use crate::progress::Progress;
 
-pub fn plan(planner: Planner, limit: Option<Duration>, problem: &Problem) -> Result<Plan, Error> {
+pub fn search<T>(planner: Planner, limit: Option<Duration>, run: impl FnOnce(Planner) -> T) -> T {
     let planner = planner.stop_flag(interrupt_flag());
     if !io::stderr().is_terminal() {
-        return planner.plan(problem);
+        return run(planner);
     }
     let (sender, reports) = mpsc::channel();
     thread::scope(|scope| {
         // Without this thread there is no bar, which is no reason to fail.
         let _ = thread::Builder::new().spawn_scoped(scope, move || show(&reports, limit));
-        let planner = planner.on_progress(move |progress| _ = sender.send(progress));
-        planner.plan(problem)
+        run(planner.on_progress(move |progress| _ = sender.send(progress)))
     })
 }
 
