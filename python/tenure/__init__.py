@@ -4,16 +4,20 @@ from tenure import _native
 from tenure._install import install
 from tenure._native import (
     Buffer,
+    Embedded,
     FrameworkStats,
     Lifetime,
+    ModelPlan,
     NoPlanError,
     OutOfMemoryError,
+    PlacedTensor,
     Plan,
     Pool,
     Recording,
     Stats,
     default_pool,
     plan,
+    plan_model,
     stats,
     step,
 )
@@ -21,10 +25,13 @@ from tenure._native import (
 __version__ = _native.VERSION
 __all__ = [
     "Buffer",
+    "Embedded",
     "FrameworkStats",
     "Lifetime",
+    "ModelPlan",
     "NoPlanError",
     "OutOfMemoryError",
+    "PlacedTensor",
     "Plan",
     "Pool",
     "Recording",
@@ -32,6 +39,7 @@ __all__ = [
     "default_pool",
     "install",
     "plan",
+    "plan_model",
     "stats",
     "step",
     "trim",

@@ -6,6 +6,7 @@ mod buffer;
 mod closing;
 mod errors;
 mod hooks;
+mod model;
 mod plan;
 mod pool;
 mod stats;
@@ -28,6 +29,8 @@ mod _native {
         note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::unhook_onnxruntime,
         torch::hook_torch, trim_malloc,
     };
+    #[pymodule_export]
+    use crate::model::{Embedded, ModelPlan, PlacedTensor, plan_model};
     #[pymodule_export]
     use crate::plan::{Lifetime, Plan, plan};
     #[pymodule_export]

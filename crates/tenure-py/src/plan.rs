@@ -58,13 +58,17 @@ impl Plan {
 }
 
 pub fn raise(py: Python<'_>, error: tenure_plan::Error) -> PyErr {
-    let impossible = match error.kind() {
+    raise_as(py, error.kind(), error.to_string())
+}
+
+pub fn raise_as(py: Python<'_>, kind: ErrorKind, message: String) -> PyErr {
+    let impossible = match kind {
         ErrorKind::Impossible { .. } => true,
         ErrorKind::NotFound { .. } => false,
-        ErrorKind::OutOfMemory => return PyMemoryError::new_err(error.to_string()),
-        _ => return PyValueError::new_err(error.to_string()),
+        ErrorKind::OutOfMemory => return PyMemoryError::new_err(message),
+        _ => return PyValueError::new_err(message),
     };
-    let raised = NoPlanError::new_err(error.to_string());
+    let raised = NoPlanError::new_err(message);
     raised.value(py).setattr("impossible", impossible).err().unwrap_or(raised)
 }
 
@@ -88,9 +92,7 @@ pub fn plan(
             .add(lifetime.offset.into_iter().fold(buffer, tenure_plan::Buffer::with_pin))
             .map_err(|error| raise(py, error))?;
     }
-    let planner = Planner::new().time_limit(duration("time_limit", time_limit)?);
-    let planner = capacity.into_iter().fold(planner, |planner, capacity| planner.capacity(capacity.0 as u64));
-    let planner = steps.into_iter().fold(planner, Planner::steps);
+    let planner = planner(capacity, time_limit, steps)?;
     let plan = interruptible(py, |stop| planner.stop_flag(stop).plan(&problem))?
         .map_err(|error| raise(py, error))?;
     Ok(Plan {
@@ -99,6 +101,12 @@ pub fn plan(
         lower_bound: plan.lower_bound(),
         optimal: plan.is_optimal(),
     })
+}
+
+pub fn planner(capacity: Option<Size>, time_limit: f64, steps: Option<u64>) -> PyResult<Planner> {
+    let planner = Planner::new().time_limit(duration("time_limit", time_limit)?);
+    let planner = capacity.into_iter().fold(planner, |planner, capacity| planner.capacity(capacity.0 as u64));
+    Ok(steps.into_iter().fold(planner, Planner::steps))
 }
 
 /// Runs a search without the interpreter, and stops it for Ctrl-C.

@@ -1,0 +1,199 @@
+//! Planning a model file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyBytes, PyDict};
+use tenure_model::{ErrorKind, Kernels, Model, Options, Rule};
+
+use crate::arguments::Size;
+use crate::plan::{interruptible, planner, raise_as};
+
+#[derive(FromPyObject)]
+pub enum Source<'py> {
+    #[pyo3(annotation = "bytes")]
+    Content(Bound<'py, PyBytes>),
+    #[pyo3(annotation = "a path")]
+    Path(PathBuf),
+}
+
+#[pyclass(frozen, get_all, module = "tenure")]
+pub struct PlacedTensor {
+    name: String,
+    index: Option<usize>,
+    shape: Vec<u64>,
+    bytes: u64,
+    offset: u64,
+    first_step: usize,
+    last_step: usize,
+}
+
+#[pymethods]
+impl PlacedTensor {
+    fn __repr__(&self) -> String {
+        format!("<tenure.PlacedTensor {:?} of {} bytes at {}>", self.name, self.bytes, self.offset)
+    }
+}
+
+fn placed(tensors: &[tenure_model::PlacedTensor]) -> Vec<PlacedTensor> {
+    let convert = |tensor| {
+        let tenure_model::PlacedTensor { name, index, shape, bytes, offset, first_step, last_step, .. } =
+            tensor;
+        PlacedTensor { name, index, shape, bytes, offset, first_step, last_step }
+    };
+    tensors.iter().cloned().map(convert).collect()
+}
+
+#[pyclass(frozen, get_all, module = "tenure")]
+pub struct Embedded {
+    model: Py<PyBytes>,
+    changed: bool,
+    explanation: String,
+}
+
+#[pyclass(frozen, module = "tenure")]
+pub struct ModelPlan(tenure_model::ModelPlan);
+
+#[pymethods]
+impl ModelPlan {
+    #[getter]
+    fn arena_bytes(&self) -> u64 {
+        self.0.report().arena_bytes
+    }
+
+    #[getter]
+    fn lower_bound(&self) -> u64 {
+        self.0.report().lower_bound
+    }
+
+    #[getter]
+    fn optimal(&self) -> bool {
+        self.0.report().optimal
+    }
+
+    #[getter]
+    fn tensors(&self) -> Vec<PlacedTensor> {
+        placed(&self.0.report().tensors)
+    }
+
+    #[getter]
+    fn subgraphs(&self) -> Vec<Vec<PlacedTensor>> {
+        self.0.report().subgraphs.iter().map(|subgraph| placed(&subgraph.tensors)).collect()
+    }
+
+    #[getter]
+    fn stages<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.0.report().stages.iter().map(|stage| (stage.name, stage.arena_bytes)).into_py_dict(py)
+    }
+
+    #[getter]
+    fn order(&self) -> Option<Vec<usize>> {
+        self.0.report().order.clone()
+    }
+
+    fn to_json(&self) -> PyResult<String> {
+        serde_json::to_string(self.0.report()).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    fn to_csv(&self) -> PyResult<String> {
+        let mut csv = Vec::new();
+        tenure_formats::problem::write_plan(&mut csv, self.0.problem(), self.0.plan())?;
+        Ok(String::from_utf8_lossy(&csv).into_owned())
+    }
+
+    fn c_header(&self, prefix: &str) -> String {
+        self.0.c_header(prefix)
+    }
+
+    fn ordered_model<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        to_bytes(py, &self.0.ordered_model().map_err(|error| raise(py, error))?)
+    }
+
+    fn embed(&self, py: Python<'_>) -> PyResult<Embedded> {
+        let tenure_model::Embedded { model, changed, explanation, .. } =
+            self.0.embed().map_err(|error| raise(py, error))?;
+        Ok(Embedded { model: to_bytes(py, &model)?.unbind(), changed, explanation })
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<tenure.ModelPlan of {} bytes, lower bound {}>", self.arena_bytes(), self.lower_bound())
+    }
+}
+
+/// Unlike `PyBytes::new`, it raises when memory runs out.
+fn to_bytes<'py>(py: Python<'py>, content: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, content.len(), |bytes| {
+        bytes.copy_from_slice(content);
+        Ok(())
+    })
+}
+
+fn raise(py: Python<'_>, error: tenure_model::Error) -> PyErr {
+    match error.kind() {
+        ErrorKind::Io(kind) => std::io::Error::new(kind, error).into(),
+        ErrorKind::Planner(kind) => raise_as(py, kind, error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    }
+}
+
+fn open(py: Python<'_>, source: Source<'_>) -> PyResult<Model> {
+    match source {
+        Source::Path(path) => Model::open(&path).map_err(|error| match error.kind() {
+            ErrorKind::Io(kind) => std::io::Error::new(kind, format!("{}: {error}", path.display())).into(),
+            _ => raise(py, error),
+        }),
+        Source::Content(content) => {
+            let (content, mut copy) = (content.as_bytes(), Vec::new());
+            copy.try_reserve_exact(content.len())
+                .map_err(|error| PyMemoryError::new_err(error.to_string()))?;
+            copy.extend_from_slice(content);
+            Model::from_bytes(copy).map_err(|error| raise(py, error))
+        }
+    }
+}
+
+fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(known, _)| known).collect();
+        PyValueError::new_err(format!("bad {what} {name:?}: expected one of {names:?}"))
+    })
+}
+
+#[pyfunction]
+#[pyo3(signature = (
+    model, *, dims = None, shapes = None, alignment = None, without = Vec::new(), kernels = "any", reorder = false,
+    capacity = None, time_limit = 10.0, steps = None,
+))]
+#[allow(clippy::too_many_arguments)]
+pub fn plan_model(
+    py: Python<'_>,
+    model: Source<'_>,
+    dims: Option<BTreeMap<String, u64>>,
+    shapes: Option<BTreeMap<String, Vec<u64>>>,
+    alignment: Option<u64>,
+    without: Vec<String>,
+    kernels: &str,
+    reorder: bool,
+    capacity: Option<Size>,
+    time_limit: f64,
+    steps: Option<u64>,
+) -> PyResult<ModelPlan> {
+    let kernels = choose("kernels", kernels, &[("any", Kernels::Any), ("reference", Kernels::Reference)])?;
+    let mut options =
+        alignment.into_iter().fold(Options::new(), Options::alignment).kernels(kernels).reorder(reorder);
+    options = dims.into_iter().flatten().fold(options, |options, (symbol, size)| options.dim(symbol, size));
+    options = shapes.into_iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
+    let rules = [("views", Rule::Views), ("in-place", Rule::InPlace), ("concatenation", Rule::Concatenation)];
+    for name in without {
+        options = options.without(choose("rule", &name, &rules)?);
+    }
+    let (model, planner) = (open(py, model)?, planner(capacity, time_limit, steps)?);
+    let plan = interruptible(py, |stop| model.plan(&options.planner(planner.stop_flag(stop))))?;
+    let plan = plan.map_err(|error| raise(py, error))?;
+    for warning in &plan.report().warnings {
+        py.import("warnings")?.call_method1("warn", (warning,))?;
+    }
+    Ok(ModelPlan(plan))
+}
