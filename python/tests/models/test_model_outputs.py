@@ -1,0 +1,86 @@
+"""The summary and the files that `tenure plan` writes for a model."""
+
+import csv
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from tenure_command import plan, run_plan, tenure
+from tflite_models import Model, outputs, plans
+
+NAMES = ['a "quoted", name', "</title><script>&", "*/ ??/ \\\n#error", "größe\t1", "twice", "twice", ""]
+
+
+@pytest.fixture
+def content():
+    model = Model()
+    x = model.main.input([1, 8, 8, 4], name=NAMES[0])
+    for index, name in enumerate(NAMES[1:]):
+        x = (
+            model.main.window("MAX_POOL_2D", x, (2, 2))
+            if index % 2
+            else model.main.add("NEG", [x], [model.main.like(x)])
+        )
+        model.main.table.tensors[x].name = name
+    return model.finish(x)
+
+
+def test_the_csv_passes_verify_and_keeps_the_names(content, tmp_path):
+    report = plan(content, "-o", tmp_path / "plan.csv", "--kernels", "reference")
+    assert tenure("verify", tmp_path / "plan.csv").returncode == 0
+    with open(tmp_path / "plan.csv", newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] == [*NAMES[:5], "twice#5", "#6"]
+    assert [int(row["offset"]) for row in rows] == [tensor["offset"] for tensor in report["tensors"]]
+
+
+def test_the_header_compiles_to_the_same_names_and_offsets(content, tmp_path):
+    report = plan(content, "--header", tmp_path / "3 nets.h", "--kernels", "reference")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "3 nets.h"
+        int main(void) {
+            const struct model_3_nets_tensor *tensor = model_3_nets_tensors;
+            printf("%u %u|", MODEL_3_NETS_ARENA_BYTES, MODEL_3_NETS_TENSOR_COUNT);
+            for (; tensor->name; tensor++) printf("%s %d %zu|", tensor->name, tensor->index, tensor->offset);
+        }""")
+    subprocess.run(
+        ["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c"], cwd=tmp_path, check=True
+    )
+    printed = subprocess.run([tmp_path / "a.out"], capture_output=True, check=True).stdout.decode()
+    rows = [
+        f"{name} {index} {it['offset']}|"
+        for index, (name, it) in enumerate(zip(NAMES, report["tensors"], strict=True))
+    ]
+    assert printed == f"{report['arena_bytes']} {len(NAMES)}|" + "".join(rows)
+
+
+def test_the_picture_has_the_names_as_text(content, tmp_path):
+    plan(content, "--picture", tmp_path / "plan.svg")
+    titles = [title.text for title in ElementTree.parse(tmp_path / "plan.svg").findall(".//{*}title")]
+    assert all(any(title.startswith(name) for title in titles) for name in NAMES)
+
+
+def test_the_summary_has_each_stage_the_peak_and_what_is_left_out(content):
+    summary = run_plan(content, "--kernels", "reference").stdout
+    for words in [
+        "without reuse",
+        "with packing",
+        "with in-place",
+        "with overlap",
+        "NEG #0",
+        "1x8x8x4",
+        "scratch",
+    ]:
+        assert words in summary
+
+
+def test_the_input_may_be_the_output_but_is_never_damaged(content, tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(content)
+    for flags in [("-o", path), ("--header", path), ("--picture", path), ("--embed", path, "--align", "4")]:
+        assert tenure("plan", path, *flags).returncode == 2
+        assert path.read_bytes() == content
+    assert tenure("plan", path, "--embed", path, "--kernels", "reference").returncode == 0
+    assert len(plans(path.read_bytes())) == 1
+    assert outputs(path.read_bytes()) == outputs(content)

@@ -1,0 +1,52 @@
+"""`tenure.plan_model`, against the command."""
+
+import json
+
+import pytest
+from onnx_models import parse
+from tenure_command import plan, written
+from tflite_models import Model, head_bytes, outputs
+
+import tenure
+
+ENCODER = parse("g (float[batch,64] x, float[?] b) => (y) { a = Add(x, b) y = Relu(a) }")
+SIZES = {"dims": {"batch": 4}, "shapes": {"b": (64,)}}
+FLAGS = ["--dim", "batch=4", "--shape", "b=64"]
+
+
+def test_it_gives_what_the_command_gives(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(ENCODER.SerializeToString())
+    planned = tenure.plan_model(tmp_path / "model.onnx", **SIZES)
+    assert (planned.arena_bytes, planned.optimal, planned.order) == (1280, True, None)
+    assert planned.stages == {"packing": 2304, "views": 2304, "in-place": 1280, "concatenation": 1280}
+    assert [(tensor.name, tensor.shape) for tensor in planned.tensors[:2]] == [("x", [4, 64]), ("b", [64])]
+    assert json.loads(planned.to_json()).items() <= plan(ENCODER, *FLAGS).items()
+    assert planned.to_csv().encode() == written(ENCODER, "-o", *FLAGS)[0]
+    assert planned.c_header("out").encode() == written(ENCODER, "--header", *FLAGS)[0]
+    assert planned.ordered_model() == ENCODER.SerializeToString()
+    assert tenure.plan_model(ENCODER.SerializeToString(), without=["in-place"], **SIZES).arena_bytes == 2304
+
+
+def test_an_embedded_plan_runs():
+    model = Model()
+    content = model.finish(model.main.window("MAX_POOL_2D", model.main.input([1, 8, 8, 4]), (2, 2)))
+    assert not tenure.plan_model(content).embed().changed
+    with pytest.warns(UserWarning, match="reference kernels"):
+        embedded = tenure.plan_model(content, kernels="reference").embed()
+    assert outputs(embedded.model) == outputs(content)
+    assert (head_bytes(embedded.model), head_bytes(content)) == (1024, 2048)
+
+
+def test_errors():
+    content = ENCODER.SerializeToString()
+    with pytest.raises(ValueError, match="batch"):
+        tenure.plan_model(content)
+    with pytest.raises(ValueError, match="truncated"):
+        tenure.plan_model(content[:-9])
+    with pytest.raises(ValueError, match="in-place"):
+        tenure.plan_model(content, without=["inplace"])
+    with pytest.raises(FileNotFoundError, match="missing"):
+        tenure.plan_model("missing.onnx")
+    with pytest.raises(tenure.NoPlanError) as raised:
+        tenure.plan_model(content, capacity="1KiB", **SIZES)
+    assert raised.value.impossible
