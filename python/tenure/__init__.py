@@ -4,23 +4,36 @@ from tenure import _native
 from tenure._install import install
 from tenure._native import (
     Buffer,
-    Embedded,
     FrameworkStats,
-    Lifetime,
-    ModelPlan,
-    NoPlanError,
     OutOfMemoryError,
-    PlacedTensor,
-    Plan,
     Pool,
     Recording,
     Stats,
     default_pool,
-    plan,
-    plan_model,
     stats,
     step,
 )
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from tenure._planning import (
+        Embedded,
+        Lifetime,
+        ModelPlan,
+        NoPlanError,
+        PlacedTensor,
+        Plan,
+        plan,
+        plan_model,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """The planner loads on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'tenure' has no attribute {name!r}")
+        return getattr(__import__("tenure._planning", fromlist=[name]), name)
+
 
 __version__ = _native.VERSION
 __all__ = [

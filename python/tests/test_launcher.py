@@ -63,7 +63,7 @@ def test_bad_usage_names_its_cause(python, arguments, cause):
 def test_nothing_is_imported_or_started_unasked(program):
     result = program(
         """
-        assert not {"torch", "numpy", "onnxruntime"} & sys.modules.keys()
+        assert not {"torch", "numpy", "onnxruntime", "tenure._planning"} & sys.modules.keys()
         assert len(os.listdir("/proc/self/task")) == 1
         assert not any(framework.hooked for framework in tenure.stats().frameworks.values())
         block = tenure.default_pool().allocate("64MiB")

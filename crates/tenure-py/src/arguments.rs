@@ -6,8 +6,6 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tenure::ByteSize;
 
-use crate::errors::OrRaise;
-
 /// Bytes, as a number or as text such as `"512MiB"`.
 #[derive(Clone, Copy)]
 pub struct Size(pub usize);
@@ -17,7 +15,9 @@ impl FromPyObject<'_, '_> for Size {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let bytes: i128 = match object.extract::<String>() {
-            Ok(text) => text.parse::<ByteSize>().or_raise()?.0.into(),
+            Ok(text) => {
+                text.parse::<ByteSize>().map_err(|error| PyValueError::new_err(error.to_string()))?.0.into()
+            }
             Err(_) => object.extract()?,
         };
         if bytes < 0 {

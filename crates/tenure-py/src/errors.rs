@@ -5,12 +5,6 @@ use pyo3::{PyErr, PyResult, create_exception};
 use tenure::Error;
 
 create_exception!(tenure, OutOfMemoryError, PyMemoryError, "A pool could not provide the memory.");
-create_exception!(
-    tenure,
-    NoPlanError,
-    PyRuntimeError,
-    "No plan fits the capacity, or none was found in time."
-);
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;

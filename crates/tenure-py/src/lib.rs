@@ -6,33 +6,23 @@ mod buffer;
 mod closing;
 mod errors;
 mod hooks;
-mod model;
-mod plan;
 mod pool;
 mod stats;
 mod termination;
 
 #[pyo3::pymodule]
 mod _native {
-    use std::ffi::OsString;
-
-    use pyo3::prelude::*;
-
     #[pymodule_export]
     use crate::buffer::Buffer;
     #[pymodule_export]
     use crate::closing::{close, open, step};
     #[pymodule_export]
-    use crate::errors::{NoPlanError, OutOfMemoryError};
+    use crate::errors::OutOfMemoryError;
     #[pymodule_export]
     use crate::hooks::{
         note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::unhook_onnxruntime,
         torch::hook_torch, trim_malloc,
     };
-    #[pymodule_export]
-    use crate::model::{Embedded, ModelPlan, PlacedTensor, plan_model};
-    #[pymodule_export]
-    use crate::plan::{Lifetime, Plan, plan};
     #[pymodule_export]
     use crate::pool::{Pool, Recording, default_pool};
     #[pymodule_export]
@@ -40,9 +30,4 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    #[pyfunction]
-    fn run_command(py: Python<'_>, itself: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| tenure_cli::run(&itself, arguments))
-    }
 }

@@ -5,12 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use tenure_plan::{ErrorKind, Planner, Problem};
 
 use crate::arguments::{Size, duration};
-use crate::errors::NoPlanError;
+
+pyo3::create_exception!(
+    tenure,
+    NoPlanError,
+    PyRuntimeError,
+    "No plan fits the capacity, or none was found in time."
+);
 
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Lifetime {

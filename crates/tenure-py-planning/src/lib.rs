@@ -1,0 +1,27 @@
+//! `tenure._planning`: the planner and the command. Its types and their documentation are in
+//! `python/tenure/_planning.pyi`.
+//!
+//! It is a library apart from `tenure._native`, so that a hooked program does not carry its code.
+#![allow(missing_debug_implementations)]
+
+#[path = "../../tenure-py/src/arguments.rs"]
+mod arguments;
+mod model;
+mod plan;
+
+#[pyo3::pymodule]
+mod _planning {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::model::{Embedded, ModelPlan, PlacedTensor, plan_model};
+    #[pymodule_export]
+    use crate::plan::{Lifetime, NoPlanError, Plan, plan};
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, itself: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tenure_cli::run(&itself, arguments))
+    }
+}

@@ -1,0 +1,114 @@
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Literal, Self, final
+
+class NoPlanError(RuntimeError):
+    """No plan fits the capacity, or none was found in time."""
+
+    impossible: bool
+
+@final
+class Lifetime:
+    """A buffer of `size` bytes, live from `lower` up to but not at `upper`. An offset pins it."""
+
+    lower: int
+    upper: int
+    size: int
+    name: str | None
+    alignment: int
+    offset: int | None
+    def __new__(
+        cls,
+        lower: int,
+        upper: int,
+        size: int | str,
+        *,
+        name: str | None = None,
+        alignment: int = 1,
+        offset: int | None = None,
+    ) -> Self: ...
+
+@final
+class Plan:
+    """A verified plan."""
+
+    offsets: list[int]
+    """One for each lifetime, in their order."""
+    arena_bytes: int
+    lower_bound: int
+    optimal: bool
+
+@final
+class PlacedTensor:
+    """A tensor's place in a model's arena."""
+
+    name: str
+    index: int | None
+    """In TFLite, its position in its subgraph's list."""
+    shape: list[int]
+    bytes: int
+    offset: int
+    first_step: int
+    last_step: int
+
+@final
+class Embedded:
+    """A TFLite file with a plan, or the original if a plan would not help."""
+
+    model: bytes
+    changed: bool
+    explanation: str
+
+@final
+class ModelPlan:
+    """A verified plan for a model."""
+
+    arena_bytes: int
+    lower_bound: int
+    optimal: bool
+    tensors: list[PlacedTensor]
+    """The main graph's, those that share bytes included."""
+    subgraphs: list[list[PlacedTensor]]
+    stages: dict[str, int]
+    """The arena after packing, and after each rule."""
+    order: list[int] | None
+    """The operators' positions in the file, if they must run in another order than the stored one."""
+    def to_json(self) -> str:
+        """The whole report, with the keys of `tenure plan --json`."""
+    def to_csv(self) -> str:
+        """The plan as `tenure verify` reads it."""
+    def c_header(self, prefix: str) -> str:
+        """The offsets as C, in identifiers that start with `prefix`."""
+    def ordered_model(self) -> bytes:
+        """The model with its operators in the plan's order."""
+    def embed(self) -> Embedded:
+        """The TFLite model with the plan, and its order, where TFLite Micro reads them."""
+
+def plan(
+    lifetimes: Iterable[Lifetime],
+    *,
+    capacity: int | str | None = None,
+    time_limit: float = 10.0,
+    steps: int | None = None,
+) -> Plan:
+    """Place buffers in the smallest arena, or in `capacity`. With `steps` the result is reproducible."""
+
+def plan_model(
+    model: str | PathLike[str] | bytes,
+    *,
+    dims: dict[str, int] | None = None,
+    shapes: dict[str, Sequence[int]] | None = None,
+    alignment: int | None = None,
+    without: Sequence[Literal["views", "in-place", "concatenation"]] = ...,
+    kernels: Literal["any", "reference"] = "any",
+    reorder: bool = False,
+    capacity: int | str | None = None,
+    time_limit: float = 10.0,
+    steps: int | None = None,
+) -> ModelPlan:
+    """Plan an ONNX or TFLite model, given as a path or as the file's content.
+
+    A plan for `kernels="reference"` gives wrong results with any but TFLite Micro's reference kernels.
+    """
+
+def run_command(itself: Sequence[str], arguments: Sequence[str]) -> int: ...
