@@ -20,8 +20,9 @@ pub fn order(part: &Part, goal: u64, grain: u64, limits: &Limits) -> Option<Vec<
         return None;
     }
     let loads = heaviest_loads(part.items, part.sections);
-    let mut order: Vec<u32> =
-        (0..).zip(loads).filter(|&(_, load)| load > goal / 8 * 7).map(|(index, _)| index).collect();
+    // A large item needs a large hole, so it is hard to place even well below a peak.
+    let is_hard = |&index: &u32| loads[index as usize] + 4 * part.items[index as usize].size > goal / 16 * 15;
+    let mut order: Vec<u32> = (0..part.items.len() as u32).filter(is_hard).collect();
     if order.len() > part.items.len() / 8 {
         return None;
     }

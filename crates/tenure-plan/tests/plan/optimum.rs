@@ -97,10 +97,12 @@ fn full_strips_are_rebuilt_with_no_byte_to_spare() {
 }
 
 #[test]
-fn a_long_problem_reaches_its_peak_load() {
-    let problem = problem_of(samples::scattered(1, 8000));
-    let plan = Planner::new().steps(1 << 32).plan(&problem).unwrap();
-    assert_eq!(plan.arena_bytes(), problem.usage().unwrap().peak_bytes);
+fn long_problems_reach_their_peak_load() {
+    for count in [8000, 120_000] {
+        let problem = problem_of(samples::scattered(1, count));
+        let plan = Planner::new().steps(1 << 32).plan(&problem).unwrap();
+        assert_eq!(plan.arena_bytes(), problem.usage().unwrap().peak_bytes);
+    }
 }
 
 #[test]

@@ -51,16 +51,17 @@ struct Account {
     charged: u64,
 }
 
-fn accounts() -> Vec<Account> {
-    fn account(tactic: impl Tactic + 'static, price: u64) -> Account {
-        Account { tactic: Box::new(tactic), price, charged: 0 }
+/// The tactics that make whole greedy passes start with `handicap` charged.
+fn accounts(handicap: u64) -> Vec<Account> {
+    fn account(tactic: impl Tactic + 'static, price: u64, charged: u64) -> Account {
+        Account { tactic: Box::new(tactic), price, charged }
     }
     vec![
-        account(reorder::Reorder::default(), 3),
-        account(whole::Whole::to_goal(), 1),
-        account(repair::Repair::default(), 1),
-        account(whole::Whole::downhill(), 2),
-        account(peak::Peak::default(), 3),
+        account(reorder::Reorder::default(), 3, handicap),
+        account(whole::Whole::to_goal(), 1, 0),
+        account(repair::Repair::default(), 1, 0),
+        account(whole::Whole::downhill(), 2, 0),
+        account(peak::Peak::default(), 3, handicap),
     ]
 }
 
@@ -70,7 +71,8 @@ pub fn work(board: &Board, seed: u64, until: u64, budget: &mut Budget) {
     let (mut current, mut ledger) = (None, Vec::new());
     while let Some(task) = board.task().filter(|_| !budget.is_exhausted() && budget.spent() < until) {
         if current.replace(task.part) != Some(task.part) {
-            ledger = accounts();
+            // On a huge part one greedy pass may take all the time left, so odd workers repair first.
+            ledger = accounts(seed % 2 * 128 * board.parts[task.part].items.len() as u64);
         }
         let Some((which, account)) = ledger.iter_mut().enumerate().min_by_key(|(_, account)| account.charged)
         else {
