@@ -69,7 +69,9 @@ impl MissingBounds {
     pub fn error(&self) -> Option<Error> {
         let reasons = match &self.reasons[..] {
             [] => return None,
-            [first, _, .., last] => format!("{first}; {} more do too; {last}", self.reasons.len() - 2),
+            [first, _, .., last] => {
+                format!("{first}; {} more nodes need a bound; {last}", self.reasons.len() - 2)
+            }
             few => few.join("; "),
         };
         let message = format!("{reasons}. Give the largest with: {}", self.flags.join(" "));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tenure_plan::{Buffer, Plan, Planner, Problem};
 
 use super::families::{Families, Rules};
+use super::survey_planner;
 use super::timeline::Timeline;
 use crate::error::Result;
 use crate::graph::{Graph, Scratch};
@@ -34,14 +35,24 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(schedule: &Arc<Schedule>, rules: Rules, alignment: u64, planner: &Planner) -> Result<Self> {
+    /// Applies the rules, and plans with a fixed effort unless the problem is that of `previous`.
+    pub fn survey(
+        schedule: &Arc<Schedule>,
+        rules: Rules,
+        alignment: u64,
+        previous: Option<&Self>,
+    ) -> Result<Self> {
         let Schedule { graph, timeline } = &**schedule;
         // A slice that is copied can free a large source early, and then be overwritten freely.
         let viewed = Families::new(graph, timeline, Rules { partial_views: true, ..rules }, alignment);
         let copied = Families::new(graph, timeline, rules, alignment);
         let families = if copied.loads.peak() < viewed.loads.peak() { copied } else { viewed };
         let problem = state_problem(schedule, &families, alignment, &[])?;
-        Ok(Self { schedule: schedule.clone(), families, alignment, plan: planner.plan(&problem)?, problem })
+        let plan = match previous {
+            Some(previous) if previous.problem == problem => previous.plan.clone(),
+            _ => survey_planner().plan(&problem)?,
+        };
+        Ok(Self { schedule: schedule.clone(), families, alignment, problem, plan })
     }
 
     /// Searches on from the present offsets.

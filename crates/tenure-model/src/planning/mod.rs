@@ -17,17 +17,16 @@ use crate::error::Result;
 use crate::{ErrorKind, Kernels, Options, Rule, Stage};
 use families::Rules;
 
-/// The effort for a figure that is only compared or reported. Nearly every model is proved optimal within it.
-const SURVEY_STEPS: u64 = 1_000_000;
+/// The effort for a figure that is only compared or reported: enough to prove most models' optimum.
+const SURVEY_STEPS: u64 = 10_000_000;
 
 pub fn survey_planner() -> Planner {
     Planner::new().steps(SURVEY_STEPS)
 }
 
 pub fn plan(stored: &Arc<Schedule>, alignment: u64, options: &Options) -> Result<(Layout, Vec<Stage>)> {
-    let survey = |schedule, rules| Layout::new(schedule, rules, alignment, &survey_planner());
     let mut rules = Rules::default();
-    let mut attempts = vec![("packing", survey(stored, rules)?)];
+    let mut attempts = vec![("packing", Layout::survey(stored, rules, alignment, None)?)];
     let is_on = |rule| !options.disabled.contains(&rule);
     type Switch = fn(&mut Rules) -> &mut bool;
     let switches: [(_, _, Switch); 4] = [
@@ -38,11 +37,12 @@ pub fn plan(stored: &Arc<Schedule>, alignment: u64, options: &Options) -> Result
     ];
     for (name, _, switch) in switches.into_iter().filter(|&(_, wanted, _)| wanted) {
         *switch(&mut rules) = true;
-        attempts.push((name, survey(stored, rules)?));
+        let previous = attempts.last().map(|(_, layout)| layout);
+        attempts.push((name, Layout::survey(stored, rules, alignment, previous)?));
     }
     if options.reorder {
         let reordered = Schedule::of(order::search(stored, rules, alignment))?;
-        attempts.push(("order", survey(&reordered, rules)?));
+        attempts.push(("order", Layout::survey(&reordered, rules, alignment, None)?));
     }
 
     let chosen = search(&mut attempts, &options.planner)?;

@@ -98,7 +98,7 @@ impl<'a> Report<'a> {
             rows.push(row(&format!("  {} more", rest.len()), rest.iter().map(|tensor| tensor.bytes).sum()));
         }
         let place = peak.operator.as_deref().unwrap_or("a graph's inputs or outputs");
-        format!("The peak is at step {}, {place}:\n{}", peak.step, table(&rows))
+        format!("The peak, {}, is at step {}, {place}:\n{}", ByteSize(peak.bytes), peak.step, table(&rows))
     }
 
     fn left_out(&self) -> String {
