@@ -1,8 +1,8 @@
-#!/usr/bin/env python3
 """Times `tenure plan` on problems, beside SuperMalloc if asked, and prints a Markdown table.
 
 A problem is a CSV file, a trace, or stream:COUNT:SEED, which is generated: one buffer starts at each
-step, most live briefly and a few for long, and sizes run from 64 bytes to 1 MiB.
+step, most live briefly and a few for long, and sizes run from 64 bytes to 1 MiB. A plan that is not
+proved optimal is given as its arena ÷ the peak live bytes.
 """
 
 import argparse
@@ -15,9 +15,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
 
 
-def write_stream(path, count, seed):
+def write_stream(path: str, count: int, seed: int) -> None:
     dice = random.Random(seed)
     with open(path, "w") as file:
         file.write("id,lower,upper,size\n")
@@ -26,19 +29,20 @@ def write_stream(path, count, seed):
             file.write(f"b{step},{step},{step + length},{int(16_384 ** dice.random()) << 6}\n")
 
 
-def measure(command):
+def measure(command: list[str]) -> Result:
     """A command's JSON output, with its wall time, CPU time and peak RSS."""
     start = time.monotonic()
     child = subprocess.Popen(command, stdout=subprocess.PIPE)
-    output = child.stdout.read()
+    assert child.stdout
+    figures: Result = json.load(child.stdout)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        sys.exit(f"{' '.join(map(str, command))} failed")
-    cost = {"wall": time.monotonic() - start, "cpu": usage.ru_utime + usage.ru_stime, "rss": usage.ru_maxrss << 10}
-    return cost | json.loads(output)
+        sys.exit(f"{' '.join(command)} failed")
+    cpu = usage.ru_utime + usage.ru_stime
+    return {"wall": time.monotonic() - start, "cpu": cpu, "rss": usage.ru_maxrss << 10} | figures
 
 
-def solve_with_supermalloc(path, seconds):
+def solve_with_supermalloc(path: str, seconds: float) -> None:
     """Runs in a process of its own. Only the solver's time counts, not Python's."""
     from omnimalloc import Allocation
     from omnimalloc.allocators import SupermallocAllocator
@@ -53,13 +57,15 @@ def solve_with_supermalloc(path, seconds):
     print(json.dumps(cost | {"arena_bytes": arena, "optimal": result.proved_optimal}))
 
 
-def cells(result, peak):
-    verdict = "optimal" if result["optimal"] else f"{result['arena_bytes'] / peak:.4f}×"
+def cells(result: Result, peak: int) -> list[str]:
+    verdict = "optimal" if result["optimal"] else f"{result['arena_bytes'] / peak:.4f}"
     return [verdict, f"{result['wall']:.2f}", f"{result['cpu']:.2f}", f"{result['rss'] / 1e6:.0f}"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("problems", nargs="+")
     parser.add_argument("--tenure", default="target/release/tenure")
     parser.add_argument("--time-limit", default="10")
@@ -76,15 +82,16 @@ def main():
     print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
     for name in arguments.problems:
         with tempfile.TemporaryDirectory() as folder:
-            problem, plan = name, Path(folder, "plan.csv")
+            problem, plan = name, f"{folder}/plan.csv"
             if name.startswith("stream:"):
-                problem = Path(folder, "stream.csv")
+                problem = f"{folder}/stream.csv"
                 write_stream(problem, *map(int, name.split(":")[1:]))
             ours = measure([arguments.tenure, "plan", problem, "-o", plan, "--json", *limit])
             subprocess.run([arguments.tenure, "verify", plan], check=True, stdout=subprocess.DEVNULL)
             row = [Path(name).stem, f"{ours['buffers']:,}", *cells(ours, ours["peak_live_bytes"])]
             if arguments.supermalloc:
-                row += cells(measure([sys.executable, __file__, "--as-peer", plan, *limit]), ours["peak_live_bytes"])
+                theirs = measure([sys.executable, __file__, "--as-peer", plan, *limit])
+                row += cells(theirs, ours["peak_live_bytes"])
         print("|", " | ".join(row), "|", flush=True)
 
 
