@@ -10,6 +10,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// A place that is ordinary host memory. A device's place is its number.
+#define TENURE_HOST -1
+
+// A place that is page-locked host memory.
+#define TENURE_PINNED -2
+
+// The place of a null handle.
+#define TENURE_NOWHERE -3
+
 // A role: the tensor is passed from operator to operator within a run.
 #define TENURE_ACTIVATION 0
 
@@ -38,6 +47,8 @@ typedef enum tenure_status {
   TENURE_IMPOSSIBLE = 5,
   // Time ran out before a plan was found to fit, or before an arena was free.
   TENURE_TIMED_OUT = 6,
+  // The CUDA driver is missing or too old, or has no such device.
+  TENURE_NO_DEVICE = 7,
 } tenure_status;
 
 // One run's memory, or a layout's constants.
@@ -71,6 +82,9 @@ typedef struct tenure_recording tenure_recording;
 // Buffers by address. It holds one share of each.
 typedef struct tenure_registry tenure_registry;
 
+// A CUDA stream. It may be destroyed with work pending, and before its blocks are freed.
+typedef struct tenure_stream tenure_stream;
+
 // Frees adopted memory. It is called once, on the thread that drops the last share.
 typedef void (*tenure_deleter)(void *address, void *context);
 
@@ -102,6 +116,8 @@ typedef struct tenure_stats {
   uint64_t moved_bytes;
   // Frees of an address that was not a live block's.
   uint64_t invalid_frees;
+  // How often the pool made the host wait for a stream.
+  uint64_t stream_waits;
 } tenure_stats;
 
 #ifdef __cplusplus
@@ -136,6 +152,11 @@ void *tenure_arena_tensor(const struct tenure_arena *arena,
                           size_t tensor,
                           uint64_t bytes);
 
+// Keeps an arena's memory, once it is freed, from reuse until the work queued on a stream has run.
+// The next run to acquire the arena must still order itself after that work.
+enum tenure_status tenure_arena_mark_used_by(const struct tenure_arena *arena,
+                                             const struct tenure_stream *stream);
+
 // Gives a run's arena back to its set, or frees constants.
 void tenure_arena_release(struct tenure_arena *arena);
 
@@ -145,7 +166,7 @@ const char *tenure_last_error(void);
 // The status of this thread's last failed call, for functions that return null.
 enum tenure_status tenure_last_status(void);
 
-// Settings for the back end "host" (the platform's best for host memory) or "heap".
+// Settings for the back end "host" (the platform's best for host memory), "heap" or "pinned".
 struct tenure_builder *tenure_builder_new(const char *backend);
 
 // Settings for a simulated device of this capacity, whose addresses lead nowhere.
@@ -163,6 +184,24 @@ enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint
 
 // Destroys the settings. Pools made from them go on.
 void tenure_builder_destroy(struct tenure_builder *builder);
+
+// Loads the CUDA driver, and gives the number of devices that it finds.
+enum tenure_status tenure_device_count(uint32_t *count);
+
+// Settings for a CUDA device.
+struct tenure_builder *tenure_builder_new_cuda(uint32_t device);
+
+// A new handle to the process's pool for a CUDA device. TENURE_DEVICE_LIMIT sets its limit.
+struct tenure_pool *tenure_pool_device(uint32_t device);
+
+// A new handle to the process's pool of pinned memory. TENURE_PINNED_LIMIT sets its limit.
+struct tenure_pool *tenure_pool_pinned(void);
+
+// Where a pool's memory lies: a device's number, TENURE_HOST or TENURE_PINNED.
+int32_t tenure_pool_place(const struct tenure_pool *pool);
+
+// Where a buffer lies, as for tenure_pool_place.
+int32_t tenure_buffer_place(const struct tenure_buffer *buffer);
 
 // Destroys a layout. Arenas made for it keep their memory.
 void tenure_layout_destroy(struct tenure_layout *layout);
@@ -362,6 +401,67 @@ enum tenure_status tenure_pool_stats(const struct tenure_pool *pool,
 
 // Starts the peaks again from the present.
 enum tenure_status tenure_pool_reset_peaks(const struct tenure_pool *pool);
+
+// A new stream on a device, which does not wait for the default one.
+struct tenure_stream *tenure_stream_new(uint32_t device);
+
+// Wraps the application's own CUstream or cudaStream_t, of any context of the device. Null is the
+// legacy default stream. Destroy the wrapper after queuing the last work that uses tenure's memory,
+// and before destroying the stream.
+struct tenure_stream *tenure_stream_wrap(uint32_t device, void *handle);
+
+// Destroys a stream, or only the wrapper of the application's own.
+void tenure_stream_destroy(struct tenure_stream *stream);
+
+// The CUstream or cudaStream_t, for launching kernels.
+void *tenure_stream_handle(const struct tenure_stream *stream);
+
+// Makes later work on a stream wait for what is queued on another. The host does not wait.
+enum tenure_status tenure_stream_wait_for(const struct tenure_stream *stream,
+                                          const struct tenure_stream *other);
+
+// Waits for everything that is queued.
+enum tenure_status tenure_stream_synchronize(const struct tenure_stream *stream);
+
+// Queues a copy between any memory of the host or the stream's device. Like a kernel, it needs its
+// blocks to be allocated on the stream or marked as used by it.
+enum tenure_status tenure_stream_copy(const struct tenure_stream *stream,
+                                      void *to,
+                                      const void *from,
+                                      size_t bytes);
+
+// Queues the filling of pinned or device memory with `count` values of `value_size` bytes. It needs
+// of its block what tenure_stream_copy does.
+enum tenure_status tenure_stream_fill(const struct tenure_stream *stream,
+                                      void *at,
+                                      const void *value,
+                                      size_t value_size,
+                                      size_t count);
+
+// Like tenure_pool_alloc, for work on a stream, from a device's pool or a pinned one. Neither this
+// nor tenure_pool_free waits: the block is reused only after the work that is queued at its free.
+void *tenure_pool_alloc_on(const struct tenure_pool *pool,
+                           size_t bytes,
+                           size_t align,
+                           uint32_t flags,
+                           const struct tenure_stream *stream);
+
+// Says that a stream uses a block which was not allocated on it. The block is then reused only
+// after the work that is queued there at its free. A registry's blocks count too.
+enum tenure_status tenure_pool_mark_used_by(const struct tenure_pool *pool,
+                                            const void *address,
+                                            const struct tenure_stream *stream);
+
+// Like tenure_registry_alloc, on a stream.
+void *tenure_registry_alloc_on(const struct tenure_registry *registry,
+                               size_t bytes,
+                               size_t align,
+                               uint32_t flags,
+                               const struct tenure_stream *stream);
+
+// Like tenure_pool_mark_used_by, for any buffer, an adopted one too.
+enum tenure_status tenure_buffer_mark_used_by(const struct tenure_buffer *buffer,
+                                              const struct tenure_stream *stream);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -9,6 +9,7 @@ use crate::boundary::{Failure, block, destroy, new_handle, required, status, ten
 use crate::layout::tenure_layout;
 use crate::lifetimes::known;
 use crate::pool::tenure_pool;
+use crate::stream::tenure_stream;
 
 /// A set of like arenas, one for each run that may be under way at once.
 pub struct tenure_arenas(Arenas);
@@ -102,6 +103,22 @@ pub extern "C" fn tenure_arena_tensor(
             Held::Run(arena) => arena.address(tensor)?,
             Held::Constants(arena) => arena.address(tensor)?,
         })
+    })
+}
+
+/// Keeps an arena's memory, once it is freed, from reuse until the work queued on a stream has run.
+/// The next run to acquire the arena must still order itself after that work.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_arena_mark_used_by(
+    arena: Option<&tenure_arena>,
+    stream: Option<&tenure_stream>,
+) -> tenure_status {
+    status(|| {
+        match (&required(arena)?.0, &required(stream)?.0) {
+            (Held::Run(arena), stream) => arena.mark_used_by(stream),
+            (Held::Constants(arena), stream) => arena.mark_used_by(stream),
+        }
+        Ok(())
     })
 }
 

@@ -25,6 +25,8 @@ pub enum tenure_status {
     TENURE_IMPOSSIBLE = 5,
     /// Time ran out before a plan was found to fit, or before an arena was free.
     TENURE_TIMED_OUT = 6,
+    /// The CUDA driver is missing or too old, or has no such device.
+    TENURE_NO_DEVICE = 7,
 }
 
 pub struct Failure {
@@ -48,6 +50,9 @@ impl From<Error> for Failure {
         let status = match error {
             Error::OutOfMemory(_) => tenure_status::TENURE_OUT_OF_MEMORY,
             Error::UnknownAddress(_) => tenure_status::TENURE_UNKNOWN_ADDRESS,
+            Error::NoDriver(_) | Error::OldDriver { .. } | Error::NoDevice { .. } => {
+                tenure_status::TENURE_NO_DEVICE
+            }
             Error::Backend(_) => tenure_status::TENURE_FAILED,
             _ => tenure_status::TENURE_INVALID_ARGUMENT,
         };

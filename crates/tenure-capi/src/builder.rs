@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use tenure::backend::{Heap, Simulated};
+use tenure::backend::{Heap, Pinned, Simulated};
 use tenure::{Pool, PoolBuilder};
 
 use crate::boundary::{Failure, destroy, new_handle, required, status, tenure_status, text};
@@ -11,14 +11,17 @@ use crate::boundary::{Failure, destroy, new_handle, required, status, tenure_sta
 /// The settings for new pools. One thread at a time may change it.
 pub struct tenure_builder(pub(crate) PoolBuilder);
 
-/// Settings for the back end "host" (the platform's best for host memory) or "heap".
+/// Settings for the back end "host" (the platform's best for host memory), "heap" or "pinned".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenure_builder_new(backend: *const c_char) -> *mut tenure_builder {
     // SAFETY: the name is a C string.
     new_handle(|| match unsafe { text(backend) }? {
         "host" => Ok(tenure_builder(PoolBuilder::default())),
         "heap" => Ok(tenure_builder(Pool::builder(Heap::new()))),
-        other => Err(Failure::invalid(format!("no back end is named {other:?}: expected host or heap"))),
+        "pinned" => Ok(tenure_builder(Pool::builder(Pinned::new()?))),
+        other => {
+            Err(Failure::invalid(format!("no back end is named {other:?}: expected host, heap or pinned")))
+        }
     })
 }
 

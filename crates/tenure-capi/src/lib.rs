@@ -8,6 +8,7 @@
 mod arena;
 mod boundary;
 mod builder;
+mod cuda;
 mod layout;
 mod lifetimes;
 mod malloc;
@@ -15,3 +16,4 @@ mod pool;
 mod recording;
 mod registry;
 mod stats;
+mod stream;

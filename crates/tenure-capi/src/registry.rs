@@ -11,10 +11,10 @@ use crate::boundary::{block, destroy, guard, new_handle, required, status, tenur
 use crate::pool::{request, tenure_pool};
 
 /// Buffers by address. It holds one share of each.
-pub struct tenure_registry(Registry);
+pub struct tenure_registry(pub(crate) Registry);
 
 /// A share of a buffer, which keeps its memory valid.
-pub struct tenure_buffer(SharedBuffer);
+pub struct tenure_buffer(pub(crate) SharedBuffer);
 
 /// Frees adopted memory. It is called once, on the thread that drops the last share.
 pub type tenure_deleter = Option<unsafe extern "C" fn(address: *mut c_void, context: *mut c_void)>;

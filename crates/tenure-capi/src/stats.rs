@@ -34,6 +34,8 @@ pub struct tenure_stats {
     pub moved_bytes: u64,
     /// Frees of an address that was not a live block's.
     pub invalid_frees: u64,
+    /// How often the pool made the host wait for a stream.
+    pub stream_waits: u64,
 }
 
 /// Fills in a pool's figures. Pass `sizeof *stats` as `stats_size`: no more is written, and fields
@@ -60,6 +62,7 @@ pub unsafe extern "C" fn tenure_pool_stats(
             backend_moves: now.backend_moves,
             moved_bytes: now.moved_bytes,
             invalid_frees: now.invalid_frees,
+            stream_waits: now.stream_waits,
         };
         // SAFETY: the caller has `stats_size` bytes there.
         unsafe {

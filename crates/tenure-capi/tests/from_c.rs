@@ -46,6 +46,17 @@ fn handles_work_and_refuse_bad_arguments() {
     succeed(compile("tests/c/handles.c", "libtenure.so").arg(trace.path()));
     assert_eq!(
         std::fs::read_to_string(trace).unwrap(),
-        "op,id,size,align,zeroed\nalloc,0,21474836480,1,0\nstep,,,,\n"
+        "op,id,size,align,zeroed,stream\nalloc,0,21474836480,1,0,\nstep,,,,,\n"
     );
+}
+
+#[test]
+fn the_device_example_runs_or_says_why_not() {
+    let mut program = compile("examples/device.c", "libtenure.so");
+    program.env("LD_LIBRARY_PATH", tenure_stand_in::library_path(env!("CARGO_TARGET_TMPDIR")));
+    assert_eq!(succeed(&mut program).stdout, b"1.5 and 2.5 came back from device 0\n");
+
+    let refused = program.arg("63").output().unwrap();
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(refused.stderr.starts_with(b"no CUDA device has the number 63"));
 }

@@ -107,3 +107,57 @@ fn the_picture_keeps_the_traces_name_as_text() {
     assert!(picture.descendants().any(|node| node.text() == Some("<script>&\"\u{fffd}.csv")));
     assert!(picture.descendants().any(|node| node.text() == Some("reserved, peak 8.00 MiB")));
 }
+
+#[cfg(target_os = "linux")]
+fn replay_on_stand_in(settings: &[(&str, &str)], flags: &[&str]) -> Output {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let rows = "op,id,size,stream\nalloc,w,3000000,\nalloc,x,5000000,a\nfree,x,,\nalloc,y,5000000,b\n";
+    std::fs::write(&trace, rows).unwrap();
+    Command::new(env!("CARGO_BIN_EXE_tenure"))
+        .env("LD_LIBRARY_PATH", tenure_stand_in::folder(env!("CARGO_TARGET_TMPDIR")))
+        .envs(settings.iter().copied())
+        .arg("replay")
+        .arg(trace.path())
+        .args(flags)
+        .output()
+        .unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn devices_are_compared_with_the_drivers_allocators() {
+    let runs = |backend| {
+        let output = replay_on_stand_in(&[], &["--json", "--backend", backend]);
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"].as_array().unwrap().clone()
+    };
+    let names = |runs: &[Value]| runs.iter().map(|run| run["allocator"].clone()).collect::<Vec<_>>();
+    let (cuda, simulated) = (runs("cuda"), runs("simulated"));
+    assert_eq!(names(&cuda), ["tenure", "cuMemAlloc", "cuMemAllocAsync"]);
+    assert_eq!(names(&runs("pinned")), ["tenure", "cuMemHostAlloc"]);
+    assert_eq!(cuda[2]["peak_reserved_bytes"], 8_000_000);
+    for figure in ["peak_reserved_bytes", "backend_calls"] {
+        assert_eq!(cuda[0][figure], simulated[0][figure]);
+    }
+    let table = replay_on_stand_in(&[], &["--backend", "cuda"]).stdout;
+    assert!(String::from_utf8(table).unwrap().contains("waits for a stream"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_missing_device_is_bad_input_and_a_full_one_a_negative_answer() {
+    let cases = [
+        (("STAND_IN_DEVICES", "0"), "0", 2, "no CUDA device"),
+        (("STAND_IN_DEVICES", "2"), "2", 2, "has the number 2"),
+        (("STAND_IN_VERSION", "11000"), "0", 2, "too old"),
+        (("STAND_IN_INIT", "34"), "0", 2, "stub"),
+        (("STAND_IN_BYTES", "6291456"), "0", 1, "line 3: the block \"x\" does not fit"),
+    ];
+    for (setting, device, status, cause) in cases {
+        let output = replay_on_stand_in(&[setting], &["--backend", "cuda", "--device", device]);
+        assert!(
+            output.status.code() == Some(status) && String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}

@@ -13,6 +13,8 @@ pub const COLUMNS: &[&[&str]] = &[&["op"], &["id"], &["size"]];
 pub const MAX_BYTES: u64 = 1 << 62;
 /// The largest alignment.
 pub const MAX_ALIGN: u32 = 2 << 20;
+/// The most streams in a trace.
+pub const MAX_STREAMS: usize = 4096;
 
 /// One row of a trace. Blocks are numbered from 0 in the order of their allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub struct Block {
     pub align: u32,
     /// Whether it must read as zero.
     pub zeroed: bool,
+    /// Its stream: 0 where the file gives none, and others from 1 in the order of their first block.
+    pub stream: u32,
     /// The line that allocates it.
     pub line: u64,
 }
@@ -74,6 +78,8 @@ struct Reader {
     size: usize,
     align: Option<usize>,
     zeroed: Option<usize>,
+    stream: Option<usize>,
+    streams: HashMap<Box<str>, u32>,
     /// Each id's block, and the line that freed it.
     known: HashMap<Box<str>, (u32, Option<u64>)>,
     live_bytes: u64,
@@ -90,6 +96,8 @@ impl Reader {
             size: column("size")?,
             align: table.column(&["align"]),
             zeroed: table.column(&["zeroed"]),
+            stream: table.column(&["stream"]),
+            streams: HashMap::from([("".into(), 0)]),
             known: HashMap::new(),
             live_bytes: 0,
             trace: Trace::default(),
@@ -109,6 +117,17 @@ impl Reader {
         Some(row.text(self.id)).filter(|id| !id.is_empty()).ok_or_else(|| row.error("the row has no id"))
     }
 
+    fn stream(&mut self, row: &Table<'_>) -> Result<u32, Error> {
+        let (name, next) = (row.text(self.stream), self.streams.len());
+        match self.streams.get(name) {
+            Some(&number) => Ok(number),
+            None if next > MAX_STREAMS => {
+                Err(row.error(format!("a trace may have at most {MAX_STREAMS} streams")))
+            }
+            None => Ok(*self.streams.entry(name.into()).or_insert(next as u32)),
+        }
+    }
+
     fn alloc(&mut self, row: &Table<'_>) -> Result<u32, Error> {
         let id = self.id(row)?;
         let size: u64 = row.number(self.size)?;
@@ -124,6 +143,7 @@ impl Reader {
             "1" | "true" | "yes" => true,
             other => return Err(row.error(format!("zeroed is {}, not 0 or 1", quoted(other)))),
         };
+        let stream = self.stream(row)?;
         let number = self.trace.blocks.len() as u32;
         match self.known.entry(id.into()) {
             Entry::Vacant(entry) => entry.insert((number, None)),
@@ -134,7 +154,7 @@ impl Reader {
                 );
             }
         };
-        self.trace.blocks.push(Block { id: id.into(), size, align, zeroed, line: row.line() });
+        self.trace.blocks.push(Block { id: id.into(), size, align, zeroed, stream, line: row.line() });
         self.live_bytes += size;
         self.trace.peak_live_bytes = self.trace.peak_live_bytes.max(self.live_bytes);
         Ok(number)

@@ -23,7 +23,7 @@ pub enum Error {
     NotOnHost(Place),
     /// The buffer has not been zeroed, filled or copied into.
     Uninitialised,
-    /// A type, range or shape does not fit a buffer.
+    /// A type, range, shape or stream does not suit a buffer or its pool.
     Mismatch(String),
     /// A setting is misspelt or absurd.
     #[non_exhaustive]
@@ -41,6 +41,26 @@ pub enum Error {
     AlreadyConfigured(Place),
     /// The pool is already recording a trace.
     AlreadyRecording,
+    /// There is no usable CUDA driver, for this reason.
+    NoDriver(String),
+    /// The CUDA driver is too old. Versions are 1000 × major + 10 × minor.
+    #[non_exhaustive]
+    OldDriver {
+        /// The CUDA version that it supports.
+        version: u32,
+        /// The least that tenure needs.
+        needed: u32,
+    },
+    /// The driver has no device with this number.
+    #[non_exhaustive]
+    NoDevice {
+        /// The number that was asked for.
+        number: u32,
+        /// How many devices there are.
+        count: u32,
+    },
+    /// The stream is being captured in a graph, whose replays the pool could not follow.
+    Capturing,
     /// The back end failed at something other than providing memory.
     Backend(io::Error),
     /// Planning failed, or a tensor does not suit its layout.
@@ -80,6 +100,19 @@ impl fmt::Display for Error {
             Self::NoBackend(place) => write!(f, "no back end is configured for {place}"),
             Self::AlreadyConfigured(place) => write!(f, "the pool for {place} is already made"),
             Self::AlreadyRecording => f.write_str("the pool is already recording a trace"),
+            Self::NoDriver(reason) => write!(f, "no CUDA driver: {reason}"),
+            Self::OldDriver { version, needed } => {
+                let [version, needed] =
+                    [version, needed].map(|it| format!("{}.{}", it / 1000, it % 1000 / 10));
+                write!(f, "the CUDA driver is too old: it supports CUDA {version}, and {needed} is needed")
+            }
+            Self::NoDevice { count: 0, .. } => f.write_str("no CUDA device: the driver finds none"),
+            Self::NoDevice { number, count } => {
+                write!(f, "no CUDA device has the number {number}: the driver finds {count}, numbered from 0")
+            }
+            Self::Capturing => {
+                f.write_str("the stream is being captured in a graph: allocate and copy before the capture")
+            }
             Self::Backend(error) => write!(f, "the back end failed: {error}"),
             Self::Plan(error) => error.fmt(f),
             Self::NoArenas => f.write_str("the set has no arenas: populate it first"),

@@ -11,10 +11,11 @@ mod pool;
 mod registry;
 mod settings;
 mod size;
+mod stream;
 mod sys;
 
 pub use arena::{Arena, ArenaGuard, Arenas, Operation};
-pub use buffer::{Buffer, SharedBuffer};
+pub use buffer::{Buffer, SharedBuffer, Source};
 pub use bytemuck::Pod;
 pub use error::{Error, OutOfMemory, Result, Shortage};
 pub use global::GlobalPool;
@@ -27,4 +28,5 @@ pub use place::Place;
 pub use pool::{Pool, PoolBuilder, Recording, Request, Stats};
 pub use registry::Registry;
 pub use size::ByteSize;
+pub use stream::Stream;
 pub use tenure_plan as plan;

@@ -8,8 +8,8 @@ const DEVICES: usize = 64;
 
 /// One pool for each place, made on first use.
 ///
-/// An unconfigured host pool uses the platform's best back end and
-/// [the environment's settings](PoolBuilder::settings_from_env).
+/// An unconfigured pool has [the environment's settings](PoolBuilder::settings_from_env). On the host
+/// it uses the platform's best back end; in other places CUDA, if the feature `cuda` is on.
 ///
 /// ```
 /// use tenure::backend::Simulated;
@@ -70,10 +70,16 @@ impl Manager {
 
 #[cold]
 fn default_pool(place: Place) -> Result<Box<Pool>> {
-    match place {
-        Place::Host => PoolBuilder::default().settings_from_env()?.build().map(Box::new),
-        _ => Err(Error::NoBackend(place)),
-    }
+    let builder = match place {
+        Place::Host => PoolBuilder::default(),
+        #[cfg(feature = "cuda")]
+        Place::Pinned => Pool::builder(crate::backend::Pinned::new()?),
+        #[cfg(feature = "cuda")]
+        Place::Device(number) => Pool::builder(crate::backend::Cuda::new(number)?),
+        #[cfg(not(feature = "cuda"))]
+        _ => return Err(Error::NoBackend(place)),
+    };
+    builder.settings_from_env()?.build().map(Box::new)
 }
 
 impl Default for Manager {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::sys::fork::{self, Side};
 use crate::sys::lock::Lock;
-use crate::{Error, Pool, Request, Result, SharedBuffer, Shortage};
+use crate::{Error, Pool, Request, Result, SharedBuffer, Shortage, Stream};
 
 /// Buffers by address, for runtimes that pass bare addresses.
 ///
@@ -41,6 +41,11 @@ impl Registry {
     /// Allocates a buffer and registers it.
     pub fn allocate(&self, request: impl Into<Request>) -> Result<NonNull<u8>> {
         self.adopt(&self.pool.allocate(request)?.into_shared())
+    }
+
+    /// Allocates a buffer [on a stream](Pool::allocate_on) and registers it.
+    pub fn allocate_on(&self, request: impl Into<Request>, stream: &Stream) -> Result<NonNull<u8>> {
+        self.adopt(&self.pool.allocate_on(request, stream)?.into_shared())
     }
 
     /// Registers a share of any buffer, under its address. An error if that address is registered.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{Error, PoolBuilder, Result, size};
+use crate::{Error, Place, PoolBuilder, Result, size};
 
 const PREFIX: &str = "TENURE_";
-const NAMES: [&str; 3] = ["TENURE_LIMIT", "TENURE_CACHE_LIMIT", "TENURE_DECAY"];
+const NAMES: [&str; 5] =
+    ["TENURE_LIMIT", "TENURE_CACHE_LIMIT", "TENURE_DEVICE_LIMIT", "TENURE_PINNED_LIMIT", "TENURE_DECAY"];
 
-pub(crate) fn apply(mut builder: PoolBuilder) -> Result<PoolBuilder> {
+pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilder> {
     for (name, value) in std::env::vars_os() {
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
         if value.is_empty() {
@@ -16,11 +17,16 @@ pub(crate) fn apply(mut builder: PoolBuilder) -> Result<PoolBuilder> {
         let refuse = |reason: &str| Error::setting(&name, &value, reason);
         let bytes =
             || size::parse(&value).map(|bytes| bytes.try_into().unwrap_or(usize::MAX)).map_err(refuse);
-        builder = match &*name {
-            "TENURE_LIMIT" => builder.limit(bytes()?),
-            "TENURE_CACHE_LIMIT" => builder.cache_limit(bytes()?),
-            "TENURE_DECAY" => builder.decay(decay(&value).ok_or_else(|| refuse("expected seconds, or off"))?),
-            other => match misspelling_of(other) {
+        builder = match (&*name, place) {
+            ("TENURE_LIMIT", Place::Host)
+            | ("TENURE_DEVICE_LIMIT", Place::Device(_))
+            | ("TENURE_PINNED_LIMIT", Place::Pinned) => builder.limit(bytes()?),
+            ("TENURE_CACHE_LIMIT", Place::Host) => builder.cache_limit(bytes()?),
+            ("TENURE_DECAY", _) => {
+                builder.decay(decay(&value).ok_or_else(|| refuse("expected seconds, or off"))?)
+            }
+            (other, _) if NAMES.contains(&other) => continue,
+            (other, _) => match misspelling_of(other) {
                 Some(meant) => return Err(refuse(&format!("no such setting; did you mean {meant}?"))),
                 None => continue,
             },

@@ -5,8 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;
 
 use clap::ValueEnum;
-use tenure::backend::{Heap, Simulated};
-use tenure::{Pool, PoolBuilder, Request, Stats};
+use tenure::backend::{Cuda, Heap, Pinned, Simulated};
+use tenure::{Pool, PoolBuilder, Request, Stats, Stream};
 
 use super::measure::{self, Figures, Stop};
 use super::wire::{Block, Program};
@@ -26,13 +26,23 @@ pub enum Backend {
     Heap,
     /// A device that needs no real memory
     Simulated,
+    /// A CUDA device
+    Cuda,
+    /// Page-locked host memory, from CUDA
+    Pinned,
 }
 
 impl Backend {
+    pub fn is_a_device(self) -> bool {
+        matches!(self, Self::Simulated | Self::Cuda)
+    }
+
     pub fn peers(self) -> &'static [Contender] {
         match self {
             Self::Host | Self::Heap => &[Contender::System],
             Self::Simulated => &[],
+            Self::Cuda => &[Contender::MemAlloc, Contender::MemAllocAsync],
+            Self::Pinned => &[Contender::MemHostAlloc],
         }
     }
 }
@@ -40,6 +50,8 @@ impl Backend {
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct Settings {
     pub backend: Backend,
+    #[serde(skip)]
+    pub device: u32,
     #[serde(rename = "limit_bytes")]
     pub limit: Option<u64>,
 }
@@ -50,8 +62,20 @@ impl Settings {
             Backend::Host => PoolBuilder::default(),
             Backend::Heap => Pool::builder(Heap::new()),
             Backend::Simulated => Pool::builder(Simulated::new(usize::MAX)),
+            Backend::Cuda => Pool::builder(Cuda::new(self.device)?),
+            Backend::Pinned => Pool::builder(Cuda::new(self.device).and_then(|_| Pinned::new())?),
         };
         Ok(builder.limit(self.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)).build()?)
+    }
+
+    /// One for each of the trace's streams, or none if the back end has no device.
+    fn streams(self, program: &Program) -> Result<Vec<Stream>, Failure> {
+        let stream = |_| match self.backend {
+            Backend::Host | Backend::Heap => None,
+            Backend::Simulated => Some(Ok(Simulated::new(0).stream())),
+            Backend::Cuda | Backend::Pinned => Some(Cuda::new(self.device).and_then(|cuda| cuda.stream())),
+        };
+        Ok((0..program.stream_count().max(1)).map_while(stream).collect::<Result<_, _>>()?)
     }
 }
 
@@ -59,6 +83,9 @@ impl Settings {
 pub enum Contender {
     Tenure,
     System,
+    MemAlloc,
+    MemAllocAsync,
+    MemHostAlloc,
 }
 
 impl Contender {
@@ -66,19 +93,30 @@ impl Contender {
         match self {
             Self::Tenure => "tenure",
             Self::System => "system",
+            Self::MemAlloc => "cuMemAlloc",
+            Self::MemAllocAsync => "cuMemAllocAsync",
+            Self::MemHostAlloc => "cuMemHostAlloc",
         }
     }
 
     pub fn measure(self, settings: Settings, program: &Program) -> Result<Figures, Stop> {
         match self {
+            Self::Tenure if settings.backend.is_a_device() => measure::run(self.label(), program, || {
+                Ok(OnStreams { pool: settings.pool()?, streams: settings.streams(program)? })
+            }),
             Self::Tenure => measure::run(self.label(), program, || settings.pool()),
+            Self::MemAlloc | Self::MemAllocAsync | Self::MemHostAlloc => {
+                measure::run(self.label(), program, || {
+                    super::cuda::DriverAllocator::new(self, settings.device, settings.streams(program)?)
+                })
+            }
             Self::System => measure::run(self.label(), program, || Ok(System)),
         }
     }
 }
 
 /// A live block of an allocator. It cannot be copied, so it is freed once.
-pub struct Live(NonNull<u8>);
+pub struct Live(pub NonNull<u8>);
 
 /// # Safety
 /// If the allocator is on the host, a block that it gives has the bytes that were asked for.
@@ -96,13 +134,22 @@ pub unsafe trait Allocator {
     fn stats(&self) -> Option<Stats> {
         None
     }
+
+    fn peak_reserved_bytes(&self) -> Option<u64> {
+        self.stats().map(|stats| stats.peak_reserved_bytes as u64)
+    }
+}
+
+#[inline]
+fn request(block: Block) -> Request {
+    Request::new(block.size).align(block.align).zeroed(block.zeroed)
 }
 
 // SAFETY: a pool gives the bytes that are asked for.
 unsafe impl Allocator for Pool {
     #[inline]
     fn allocate(&self, block: Block) -> Result<Live, Failure> {
-        Ok(Live(self.allocate_raw(Request::new(block.size).align(block.align).zeroed(block.zeroed))?))
+        Ok(Live(self.allocate_raw(request(block))?))
     }
 
     #[inline]
@@ -117,6 +164,32 @@ unsafe impl Allocator for Pool {
 
     fn stats(&self) -> Option<Stats> {
         Some(Pool::stats(self))
+    }
+}
+
+/// A device's pool, used as frameworks use it: every block is on a stream.
+struct OnStreams {
+    pool: Pool,
+    streams: Vec<Stream>,
+}
+
+// SAFETY: it is not on the host.
+unsafe impl Allocator for OnStreams {
+    fn allocate(&self, block: Block) -> Result<Live, Failure> {
+        Ok(Live(self.pool.allocate_raw_on(request(block), &self.streams[block.stream])?))
+    }
+
+    unsafe fn free(&self, live: Live, block: Block) {
+        // SAFETY: the block is the pool's.
+        unsafe { self.pool.free(live, block) }
+    }
+
+    fn is_on_host(&self) -> bool {
+        false
+    }
+
+    fn stats(&self) -> Option<Stats> {
+        Some(self.pool.stats())
     }
 }
 

@@ -29,13 +29,8 @@ pub struct Figures {
     /// `None` if the trace has too few steps.
     pub warm: Option<Cost>,
     pub nanoseconds_per_pair: Option<f64>,
-    pub pool: Option<PoolFigures>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct PoolFigures {
-    pub peak_reserved_bytes: u64,
-    /// Rows, each with the most reserved since the one before.
+    pub peak_reserved_bytes: Option<u64>,
+    /// For tenure: rows, each with the most reserved since the one before.
     pub reserved: Vec<(usize, u64)>,
 }
 
@@ -51,6 +46,8 @@ pub struct Calls {
     pub acquires: u64,
     pub releases: u64,
     pub moves: u64,
+    pub moved_bytes: u64,
+    pub stream_waits: u64,
 }
 
 /// A failure, and the block that met it.
@@ -86,6 +83,8 @@ impl Mark {
                 acquires: now.backend_acquires - then.backend_acquires,
                 releases: now.backend_releases - then.backend_releases,
                 moves: now.backend_moves - then.backend_moves,
+                moved_bytes: now.moved_bytes - then.moved_bytes,
+                stream_waits: now.stream_waits - then.stream_waits,
             }),
         }
     }
@@ -127,16 +126,16 @@ pub fn run<A: Allocator>(
         peak_rss_bytes: peak_rss_bytes.filter(|_| blocks.allocator.is_on_host()),
         whole: end.since(&start),
         warm: warm_from.map(|_| end.since(&warmed)),
+        peak_reserved_bytes: blocks.allocator.peak_reserved_bytes(),
         nanoseconds_per_pair: time_calls(&mut blocks, program),
-        pool: None,
+        reserved: Vec::new(),
     };
     drop(blocks);
-    let Some(stats) = end.stats else { return Ok(figures) };
+    if end.stats.is_none() {
+        return Ok(figures);
+    }
     let reserved = sample_reserved(&mut Blocks::new(make()?, &program.blocks, table()), program)?;
-    Ok(Figures {
-        pool: Some(PoolFigures { peak_reserved_bytes: stats.peak_reserved_bytes as u64, reserved }),
-        ..figures
-    })
+    Ok(Figures { reserved, ..figures })
 }
 
 #[inline]

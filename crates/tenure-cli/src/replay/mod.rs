@@ -1,6 +1,7 @@
 //! `tenure replay`: runs a trace through each allocator in a process of its own, and compares them.
 
 mod contenders;
+mod cuda;
 mod measure;
 mod picture;
 mod process;
@@ -29,6 +30,9 @@ pub struct Arguments {
     /// Where tenure gets its memory
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
+    /// The device's number, for the back end cuda
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: u32,
     /// The most memory that tenure may hold, such as 512MiB; exit 1 if the trace needs more
     #[arg(long, value_name = "SIZE")]
     limit: Option<ByteSize>,
@@ -44,11 +48,13 @@ pub struct Arguments {
 pub struct WorkerArguments {
     contender: Contender,
     backend: Backend,
+    device: u32,
     limit: Option<u64>,
 }
 
 pub fn run(itself: &[OsString], arguments: &Arguments) -> Result<(), Failure> {
-    let settings = Settings { backend: arguments.backend, limit: arguments.limit.map(|limit| limit.0) };
+    let Arguments { backend, device, limit, .. } = *arguments;
+    let settings = Settings { backend, device, limit: limit.map(|limit| limit.0) };
     settings.pool()?;
     let trace = Trace::open(&arguments.trace)?;
     let name = arguments.trace.display().to_string();
@@ -92,6 +98,7 @@ fn run_in_process(
             .args(&itself[1..])
             .arg("replay-worker")
             .args(words.iter().flatten().map(|word| word.get_name()))
+            .arg(settings.device.to_string())
             .args(settings.limit.map(|limit| limit.to_string()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -115,9 +122,6 @@ fn run_in_process(
 
 pub fn run_worker(arguments: &WorkerArguments) -> Result<(), Failure> {
     let program = wire::receive(io::stdin().lock()).map_err(Failure::bad_input)?;
-    output::print_json(
-        &arguments
-            .contender
-            .measure(Settings { backend: arguments.backend, limit: arguments.limit }, &program),
-    )
+    let WorkerArguments { contender, backend, device, limit } = *arguments;
+    output::print_json(&contender.measure(Settings { backend, device, limit }, &program))
 }

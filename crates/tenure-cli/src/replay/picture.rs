@@ -19,8 +19,7 @@ const RESERVED: &str = "#d9622b";
 const MOST_STEP_LINES: usize = 100;
 
 pub fn draw(out: &mut dyn Write, name: &str, trace: &Trace, tenure: &Figures) -> io::Result<()> {
-    let (reserved, peak_reserved) =
-        tenure.pool.as_ref().map_or((&[][..], 0), |pool| (&pool.reserved, pool.peak_reserved_bytes));
+    let (reserved, peak_reserved) = (&tenure.reserved[..], tenure.peak_reserved_bytes.unwrap_or(0));
     let (rows, most) = (trace.events.len().max(1), peak_reserved.max(trace.peak_live_bytes).max(1));
     let x = |row: usize| LEFT + WIDTH * row as f64 / rows as f64;
     let y = |bytes: u64| TOP + HEIGHT * (1.0 - bytes as f64 / most as f64);

@@ -43,7 +43,7 @@ impl<'a> Report<'a> {
         let run = |figures: &'a Figures| Run {
             allocator: &figures.allocator,
             peak_rss_bytes: figures.peak_rss_bytes,
-            peak_reserved_bytes: figures.pool.as_ref().map(|pool| pool.peak_reserved_bytes),
+            peak_reserved_bytes: figures.peak_reserved_bytes,
             whole: figures.whole,
             warm: figures.warm,
             nanoseconds_per_pair: figures.nanoseconds_per_pair,
@@ -68,6 +68,11 @@ impl<'a> Report<'a> {
         let calls = |calls: Calls| {
             format!("{} / {} / {}", count(calls.acquires), count(calls.releases), count(calls.moves))
         };
+        let waits = |cost: Cost| {
+            cost.backend_calls
+                .filter(|_| self.settings.backend.is_a_device())
+                .map(|calls| count(calls.stream_waits))
+        };
         let rows = [
             self.row("", |run| Some(run.allocator.to_owned())),
             self.row("peak RSS", |run| run.peak_rss_bytes.map(memory)),
@@ -81,6 +86,8 @@ impl<'a> Report<'a> {
             }),
             self.row("acquire / release / move", |run| run.whole.backend_calls.map(calls)),
             self.row("  in warm steps", |run| run.warm?.backend_calls.map(calls)),
+            self.row("waits for a stream", |run| waits(run.whole)),
+            self.row("  in warm steps", |run| waits(run.warm?)),
         ];
         let (allocations, steps, live) =
             (count(self.allocations), count(self.steps), ByteSize(self.peak_live_bytes));

@@ -9,6 +9,7 @@ pub struct Block {
     pub size: usize,
     pub align: usize,
     pub zeroed: bool,
+    pub stream: usize,
 }
 
 pub struct Program {
@@ -16,12 +17,17 @@ pub struct Program {
     pub blocks: Vec<Block>,
 }
 
+impl Program {
+    pub fn stream_count(&self) -> usize {
+        self.blocks.iter().map(|block| block.stream + 1).max().unwrap_or(0)
+    }
+}
+
 pub fn send(trace: &Trace, output: impl Write) -> io::Result<()> {
     let counts = [trace.blocks.len() as u64, trace.events.len() as u64];
-    let blocks = trace
-        .blocks
-        .iter()
-        .flat_map(|block| [block.size, u64::from(block.align) << 1 | u64::from(block.zeroed)]);
+    let blocks = trace.blocks.iter().flat_map(|block| {
+        [block.size, u64::from(block.align) << 1 | u64::from(block.zeroed), block.stream.into()]
+    });
     let events = trace.events.iter().map(|event| match *event {
         Event::Alloc(block) => u64::from(block) << 2,
         Event::Free(block) => u64::from(block) << 2 | 1,
@@ -48,7 +54,12 @@ pub fn receive(mut input: impl Read) -> io::Result<Program> {
     program.events.try_reserve_exact(event_count)?;
     for _ in 0..block_count {
         let (size, options) = (word()?.try_into().unwrap_or(usize::MAX), word()? as usize);
-        program.blocks.push(Block { size, align: options >> 1, zeroed: options & 1 == 1 });
+        program.blocks.push(Block {
+            size,
+            align: options >> 1,
+            zeroed: options & 1 == 1,
+            stream: word()? as usize,
+        });
     }
     for _ in 0..event_count {
         let word = word()?;

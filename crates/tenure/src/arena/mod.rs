@@ -12,7 +12,7 @@ pub use operation::Operation;
 pub use set::{ArenaGuard, Arenas};
 
 use crate::plan::{Layout, Tensor};
-use crate::{Buffer, Pod, Pool, Result};
+use crate::{Buffer, Pod, Pool, Result, Stream};
 use operation::Loan;
 use shape::Shape;
 
@@ -71,6 +71,11 @@ impl Arena {
     pub fn address(&self, tensor: Tensor) -> Result<NonNull<u8>> {
         let (block, bytes) = self.shape.locate(tensor)?;
         Ok(self.blocks[block].address().map_addr(|start| start.saturating_add(bytes.start)))
+    }
+
+    /// [Marks](Buffer::mark_used_by) every block, so that the arena may drop with work still queued.
+    pub fn mark_used_by(&self, stream: &Stream) {
+        self.blocks.iter().for_each(|block| block.mark_used_by(stream));
     }
 
     /// A tensor's values. An error if they are on a device, or not whole aligned values.

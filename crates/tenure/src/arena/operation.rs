@@ -93,6 +93,7 @@ fn values<T: Pod>(arena: &Arena, tensor: Tensor) -> Result<NonNull<[T]>> {
     if !block.place().is_host_visible() {
         return Err(Error::NotOnHost(block.place()));
     }
+    block.check_inherited()?;
     if bytes.is_empty() {
         return Ok(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
     }

@@ -1,6 +1,8 @@
 //! Where pools get their memory: the only code that calls the system or a driver.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod heap;
 #[cfg(target_os = "linux")]
 mod host;
@@ -11,12 +13,14 @@ use std::any::Any;
 use std::io;
 use std::ptr::NonNull;
 
+#[cfg(feature = "cuda")]
+pub use cuda::{Cuda, Pinned};
 pub use heap::Heap;
 #[cfg(target_os = "linux")]
 pub use host::Host;
 pub use simulated::Simulated;
 
-use crate::Place;
+use crate::{Place, Stream};
 
 /// A source of memory regions.
 ///
@@ -28,6 +32,7 @@ use crate::Place;
 ///   and nothing else does.
 /// - Bytes that a method promises are zero are zero.
 /// - The place, the alignment and the paging never change.
+/// - If there is a default stream, it can copy to and from the regions.
 pub unsafe trait Backend: Any + Send + Sync {
     /// A short name, for reports.
     fn name(&self) -> &str;
@@ -71,6 +76,17 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// The back end's control over pages, if it has any. A pool then uses that instead of regions.
     fn paging(&self) -> Option<&dyn Paging> {
         None
+    }
+
+    /// The stream for synchronous copies and fills. Without one, a device's buffers have none.
+    fn default_stream(&self) -> Option<&Stream> {
+        None
+    }
+
+    /// Whether a forked child can use the memory and the back end. If not, the pools that it inherits
+    /// refuse to allocate, and never call their back end.
+    fn survives_fork(&self) -> bool {
+        self.place() == Place::Host
     }
 }
 

@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Backend, Geometry, Paging};
-use crate::Place;
+use crate::stream::{Event, Queue, Reach, Word};
+use crate::{Place, Stream};
 
 const PAGE: usize = 2 << 20;
 const FIRST_ADDRESS: usize = 1 << 32;
@@ -68,6 +69,11 @@ impl Simulated {
     #[must_use]
     pub fn without_paging(self) -> Self {
         Self { paged: false, ..self }
+    }
+
+    /// A new stream, which is never behind: its work is done as soon as it is queued. It cannot copy.
+    pub fn stream(&self) -> Stream {
+        Stream::new(Instant, self.number, Reach::Always)
     }
 
     /// Lets `successes` more calls succeed, and makes the `failures` after them fail.
@@ -164,6 +170,10 @@ unsafe impl Backend for Simulated {
     fn paging(&self) -> Option<&dyn Paging> {
         self.paged.then_some(self)
     }
+
+    fn survives_fork(&self) -> bool {
+        true
+    }
 }
 
 // SAFETY: as above.
@@ -193,5 +203,58 @@ unsafe impl Paging for Simulated {
         device.charge(from, -(bytes as isize));
         device.charge(to, bytes as isize);
         bytes
+    }
+}
+
+/// A simulated stream, and each of its events.
+struct Instant;
+
+impl Queue for Instant {
+    fn handle(&self) -> usize {
+        0
+    }
+
+    fn is_capturing(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn record(&self) -> io::Result<Arc<dyn Event>> {
+        Ok(Arc::new(Self))
+    }
+
+    fn wait_for(&self, event: &dyn Event) -> io::Result<()> {
+        event.wait()
+    }
+
+    fn synchronize_device(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    unsafe fn copy(&self, _: NonNull<u8>, _: NonNull<u8>, _: usize, _: Option<[u32; 2]>) -> io::Result<()> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "a simulated device has no bytes to copy"))
+    }
+
+    unsafe fn set(&self, _: NonNull<u8>, _: Word, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
+    fn events_outlive_it(&self) -> bool {
+        true
+    }
+
+    fn close(&self) {}
+}
+
+impl Event for Instant {
+    fn is_done(&self) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        Ok(())
     }
 }

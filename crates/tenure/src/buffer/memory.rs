@@ -5,16 +5,20 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use super::ordering::Ordering;
 use crate::pool::Lease;
+use crate::stream::Access;
 use crate::{Buffer, Error, Place, Pod, Result};
 
-/// `size` bytes at `start`, which nothing else writes, and reads only if they are not `writable`.
+/// `size` bytes at `start`, which nothing else writes, and reads only if they are not `writable`,
+/// once the streams' work in `ordering` has run.
 pub(super) struct Memory {
     start: NonNull<u8>,
     size: usize,
     place: Place,
     initialised: bool,
     writable: bool,
+    pub ordering: Ordering,
     owner: Owner,
 }
 
@@ -40,6 +44,16 @@ impl Drop for Foreign {
     }
 }
 
+impl Drop for Memory {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ordering.has_uses() && !self.ordering.end(self.lease()) {
+            // A stream may still be using the bytes, so they are never given back.
+            std::mem::forget(std::mem::replace(&mut self.owner, Owner::Foreign(Foreign::new(()).0)));
+        }
+    }
+}
+
 // SAFETY: the bytes are plain data, and every owner is `Send`.
 unsafe impl Send for Memory {}
 // SAFETY: a shared `Memory` only reads the bytes, and never touches a foreign owner.
@@ -56,6 +70,7 @@ impl Memory {
             place,
             initialised: zeroed,
             writable: true,
+            ordering: Ordering::default(),
             owner: Owner::Pool(lease),
         }
     }
@@ -74,7 +89,31 @@ impl Memory {
 
     fn foreign<T>(values: NonNull<[T]>, writable: bool, owner: Foreign) -> Self {
         let (start, size) = (values.cast(), values.len() * size_of::<T>());
-        Self { start, size, place: Place::Host, initialised: true, writable, owner: Owner::Foreign(owner) }
+        Self::adopted(start, size, Place::Host, writable, owner)
+    }
+
+    fn adopted(start: NonNull<u8>, size: usize, place: Place, writable: bool, owner: Foreign) -> Self {
+        let (ordering, owner) = (Ordering::default(), Owner::Foreign(owner));
+        Self { start, size, place, initialised: true, writable, ordering, owner }
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        match &self.owner {
+            Owner::Pool(lease) => Some(lease),
+            Owner::Foreign(_) => None,
+        }
+    }
+
+    /// An error in a child process that did not inherit the memory.
+    pub fn check_inherited(&self) -> Result<()> {
+        self.lease().map_or(Ok(()), Lease::check_inherited)
+    }
+
+    /// Waits for the streams' work that an access from the host must follow.
+    pub fn wait(&self, access: Access) -> Result<()> {
+        self.check_inherited()?;
+        // A device's bytes are mostly written by kernels, on the streams that are marked.
+        self.ordering.wait(access, !self.place.is_host_visible())
     }
 
     #[inline]
@@ -83,10 +122,7 @@ impl Memory {
     }
 
     pub fn allocated_size(&self) -> usize {
-        match &self.owner {
-            Owner::Pool(lease) => lease.size(),
-            Owner::Foreign(_) => self.size,
-        }
+        self.lease().map_or(self.size, Lease::size)
     }
 
     pub fn place(&self) -> Place {
@@ -109,9 +145,12 @@ impl Memory {
 
     /// A range as values of `T`, if the host can reach it and the type fits it.
     #[inline]
-    fn typed<T>(&self, range: Range<usize>) -> Result<NonNull<[T]>> {
+    fn typed<T>(&self, range: Range<usize>, access: Access) -> Result<NonNull<[T]>> {
         if !self.place.is_host_visible() {
             return Err(Error::NotOnHost(self.place));
+        }
+        if self.place != Place::Host || self.ordering.has_uses() {
+            self.wait(access)?;
         }
         if range.is_empty() {
             return Ok(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
@@ -127,29 +166,29 @@ impl Memory {
     }
 
     #[inline]
-    fn readable<T>(&self, range: Range<usize>) -> Result<NonNull<[T]>> {
+    fn readable<T>(&self, range: Range<usize>, access: Access) -> Result<NonNull<[T]>> {
         let needs_bytes = !range.is_empty();
-        let values = self.typed(range)?;
+        let values = self.typed(range, access)?;
         if needs_bytes && !self.initialised { Err(Error::Uninitialised) } else { Ok(values) }
     }
 
     #[inline]
     pub fn slice<T: Pod>(&self, range: Range<usize>) -> Result<&[T]> {
         // SAFETY: the bytes are ours, initialised and aligned; any are a `T`; none change while shared.
-        self.readable(range).map(|values| unsafe { values.as_ref() })
+        self.readable(range, Access::Read).map(|values| unsafe { values.as_ref() })
     }
 
     #[inline]
     pub fn slice_mut<T: Pod>(&mut self) -> Result<&mut [T]> {
         assert!(self.writable, "only writable memory gets a unique handle");
         // SAFETY: as for `slice`, and the borrow is unique.
-        self.readable(0..self.size).map(|mut values| unsafe { values.as_mut() })
+        self.readable(0..self.size, Access::Write).map(|mut values| unsafe { values.as_mut() })
     }
 
     /// Sets every value with `write`, which must set all that it is given.
     fn initialise<T: Pod>(&mut self, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Result<&mut [T]> {
         assert!(self.writable, "only writable memory gets a unique handle");
-        let values = self.typed::<T>(0..self.size)?;
+        let values = self.typed::<T>(0..self.size, Access::Write)?;
         // SAFETY: the bytes are ours and aligned, and the borrow is unique.
         write(unsafe { std::slice::from_raw_parts_mut(values.cast().as_ptr(), values.len()) });
         self.initialised = true;
@@ -173,6 +212,7 @@ impl Memory {
     }
 
     pub fn zero(&mut self) -> Result<()> {
+        self.wait(Access::Write)?;
         match &self.owner {
             Owner::Pool(lease) => {
                 // SAFETY: the block is backed and ours, and the borrow is unique.
@@ -185,6 +225,9 @@ impl Memory {
     }
 
     pub fn resize_in_place(&mut self, size: usize) -> bool {
+        if self.check_inherited().and_then(|()| self.ordering.wait(Access::Write, true)).is_err() {
+            return false;
+        }
         let Owner::Pool(lease) = &mut self.owner else { return false };
         if !lease.resize_in_place(size) {
             return false;
@@ -216,8 +259,7 @@ impl Buffer {
         place: Place,
         owner: impl Send + 'static,
     ) -> Self {
-        let owner = Owner::Foreign(Foreign::new(owner).0);
-        Self(Memory { start: address, size, place, initialised: true, writable: true, owner })
+        Self(Memory::adopted(address, size, place, true, Foreign::new(owner).0))
     }
 
     /// Makes the buffer readable after it was written through its address.

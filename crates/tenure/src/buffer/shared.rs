@@ -18,8 +18,8 @@ use crate::{Error, Place, Pod, Result};
 /// ```
 #[derive(Clone)]
 pub struct SharedBuffer {
-    memory: Arc<Memory>,
-    range: Range<usize>,
+    pub(super) memory: Arc<Memory>,
+    pub(super) range: Range<usize>,
 }
 
 impl SharedBuffer {

@@ -35,6 +35,12 @@ impl Buffer {
         Self(Memory::leased(lease, request.bytes(), place, request.is_zeroed()))
     }
 
+    /// An error in a child process that did not inherit the memory.
+    #[inline]
+    pub(crate) fn check_inherited(&self) -> Result<()> {
+        if self.place() == Place::Host { Ok(()) } else { self.0.check_inherited() }
+    }
+
     /// Takes over a `Vec`, a writable mapped file or any other owner of values, without a copy.
     /// For read-only owners there is [`SharedBuffer::adopt`].
     pub fn adopt<T: Pod>(owner: impl AsMut<[T]> + Send + 'static) -> Self {
@@ -69,6 +75,7 @@ impl Buffer {
     }
 
     /// The contents. An error if they are uninitialised, on a device, or not whole aligned values.
+    /// It waits for any copy or fill that a stream is still making into them.
     #[inline]
     pub fn as_slice<T: Pod>(&self) -> Result<&[T]> {
         self.0.slice(0..self.size())
@@ -101,7 +108,8 @@ impl Buffer {
     }
 
     /// Changes the size and keeps the address. In an initialised buffer, added bytes are zero.
-    /// False, with nothing changed, if there is no room or the memory was adopted.
+    /// False, with nothing changed, if there is no room, the memory was adopted, or it was allocated
+    /// on a device's stream.
     #[must_use]
     pub fn resize_in_place(&mut self, size: usize) -> bool {
         self.0.resize_in_place(size)

@@ -58,11 +58,13 @@ impl PoolBuilder {
         Self { decay: idle, ..self }
     }
 
-    /// Applies `TENURE_LIMIT` and `TENURE_CACHE_LIMIT` (each a [size](crate::ByteSize)) and
-    /// `TENURE_DECAY` (seconds, or `off`). A bad value or a misspelt name is an error.
+    /// Applies `TENURE_DECAY` (seconds, or `off`) and the [sizes](crate::ByteSize) for the back end's
+    /// place: `TENURE_LIMIT` and `TENURE_CACHE_LIMIT` on the host, else `TENURE_DEVICE_LIMIT` or
+    /// `TENURE_PINNED_LIMIT`. A bad value or a misspelt name is an error.
     pub fn settings_from_env(self) -> Result<Self> {
         self.check()?;
-        crate::settings::apply(self)
+        let place = self.backend.place();
+        crate::settings::apply(self, place)
     }
 
     /// Makes the pool. It takes no memory from the back end until it is used.

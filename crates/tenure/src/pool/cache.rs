@@ -155,5 +155,5 @@ impl Cache {
 }
 
 fn free(shelf: usize, block: Block, store: &mut Store, directory: &Directory) {
-    if shelf < CLASSES { store.free_slot(block, Class(shelf as u8), directory) } else { store.free(block.id) }
+    if shelf < CLASSES { store.free_slot(block, directory) } else { store.free(block.id) }
 }

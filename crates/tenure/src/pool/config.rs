@@ -26,12 +26,18 @@ pub(super) struct Config {
     pub thread_cache_bytes: usize,
     pub store_cache_limit: usize,
     pub decay: Option<Duration>,
+    /// Streams may use the memory, so frees are ordered after their work.
+    pub ordered: bool,
+    /// No driver's stream can reach the memory.
+    pub simulated: bool,
+    pub survives_fork: bool,
 }
 
 impl Config {
     pub fn new(backend: &dyn Backend, limit: usize, cache_limit: usize, decay: Option<Duration>) -> Self {
         let pooling = cache_limit > 0;
-        let thread_cache_bytes = cache::MAX_BYTES.min(cache_limit / (4 * SHARDS));
+        let ordered = backend.place() != Place::Host || !backend.survives_fork();
+        let thread_cache_bytes = if ordered { 0 } else { cache::MAX_BYTES.min(cache_limit / (4 * SHARDS)) };
         Self {
             place: backend.place(),
             align: backend.alignment().max(64),
@@ -44,6 +50,9 @@ impl Config {
             thread_cache_bytes,
             store_cache_limit: cache_limit - SHARDS * thread_cache_bytes,
             decay,
+            ordered,
+            simulated: !backend.place().is_host_visible() && backend.default_stream().is_none(),
+            survives_fork: backend.survives_fork(),
         }
     }
 }

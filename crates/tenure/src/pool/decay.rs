@@ -62,6 +62,7 @@ fn run_tick(engine: &Weak<Engine>, mut tick: Duration) -> Option<()> {
     let engine = engine.upgrade()?;
     let (sweep, mut store) = engine.drained();
     drop(sweep);
+    store.reclaim_blocks(&engine.directory);
     store.decay();
     Some(())
 }

@@ -3,8 +3,8 @@
 //! Locks are taken in one order: the recorder, the caches by index, the store.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use super::cache::{Cache, Key};
@@ -20,7 +20,7 @@ use crate::backend::Backend;
 use crate::sys::fork::{self, Side};
 use crate::sys::lock::{Guard, Lock};
 use crate::sys::poison;
-use crate::{Error, OutOfMemory, Result, Shortage};
+use crate::{Error, OutOfMemory, Place, Result, Shortage};
 
 pub(super) struct Engine {
     pub config: Config,
@@ -30,15 +30,17 @@ pub(super) struct Engine {
     pub decay: Decay,
     pub shards: Shards,
     pub store: Lock<Store>,
+    /// This is a child process, which did not inherit the memory.
+    pub lost: AtomicBool,
     invalid_frees: AtomicU64,
 }
 
 /// A request that the thread's cache could not meet.
-struct Order {
-    requested: usize,
-    kind: Kind,
-    shape: Shape,
-    holder: Holder,
+pub(super) struct Order {
+    pub requested: usize,
+    pub kind: Kind,
+    pub shape: Shape,
+    pub holder: Holder,
 }
 
 /// A block that was just allocated.
@@ -52,9 +54,10 @@ impl Engine {
         let store = Lock::new(Store::new(backend.clone(), &config)?);
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             directory: Directory::new(),
-            recorder: Recorder::new(),
+            recorder: Recorder::new(!config.place.is_host_visible()),
             decay: Decay::new(engine.clone(), config.decay),
             shards: Shards::new(config.thread_cache_bytes),
+            lost: AtomicBool::new(false),
             invalid_frees: AtomicU64::new(0),
             config,
             backend,
@@ -66,7 +69,7 @@ impl Engine {
 
     /// What a request becomes: its kind, and its size as a block.
     #[inline(always)]
-    fn classify(&self, requested: usize, align: usize) -> (Kind, usize) {
+    pub fn classify(&self, requested: usize, align: usize) -> (Kind, usize) {
         let slot_size = (requested.max(1) + align - 1) & !(align - 1);
         if slot_size <= self.config.max_slot {
             let class = Class::of(slot_size);
@@ -108,7 +111,7 @@ impl Engine {
         if request.zeroed {
             self.zero(start..start + request.bytes, zeros, holder)?;
         }
-        self.recorder.allocated(start, request);
+        self.recorder.allocated(start, request, None);
         Ok(Lent { start, size })
     }
 
@@ -119,6 +122,10 @@ impl Engine {
         mut cache: Guard<'_, Cache>,
         order: &Order,
     ) -> Result<(usize, Range<usize>)> {
+        if self.config.ordered {
+            drop(cache);
+            return self.allocate_in_order(order, None);
+        }
         let mut store = self.store.lock();
         store.tally.absorb(&mut cache.tally);
         let Ok(found) = self.place(&mut cache, &mut store, order, Effort::Reuse) else {
@@ -148,7 +155,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn place(
+    pub fn place(
         &self,
         cache: &mut Cache,
         store: &mut Store,
@@ -180,14 +187,19 @@ impl Engine {
     fn zero(&self, block: Range<usize>, zeros: Range<usize>, holder: Holder) -> Result<()> {
         let (from, to) = if zeros.is_empty() { (block.end, block.end) } else { (zeros.start, zeros.end) };
         let zero = |range| source::zero(&*self.backend, range);
-        zero(block.start..from.min(block.end)).and_then(|()| zero(to..block.end)).map_err(|error| {
-            if let Some((claimed, kind)) = self.directory.claim(block.start, holder) {
-                let mut cache = self.shards.mine();
-                self.take_back(&mut cache, claimed, kind);
-                cache.leases -= holder as isize;
-            }
-            Error::Backend(error)
-        })
+        let zeroed = zero(block.start..from.min(block.end)).and_then(|()| zero(to..block.end));
+        zeroed.map_err(|error| self.undo(block.start, holder, error))
+    }
+
+    /// Frees a new block that could not be prepared.
+    #[cold]
+    pub fn undo(&self, start: usize, holder: Holder, error: std::io::Error) -> Error {
+        if let Some((claimed, kind)) = self.directory.claim(start, holder) {
+            let mut cache = self.shards.mine();
+            self.take_back(&mut cache, claimed, kind);
+            cache.leases -= holder as isize;
+        }
+        Error::Backend(error)
     }
 
     /// The first half of a free. `None` if no live block starts at the address.
@@ -225,6 +237,9 @@ impl Engine {
     fn overflow(&self, cache: &mut Cache, key: Key, block: Block) {
         let mut store = self.store.lock();
         store.tally.absorb(&mut cache.tally);
+        if self.config.ordered {
+            return self.free_in_order(&mut store, block, true);
+        }
         cache.put_evicting(key, block, &mut store, &self.directory);
     }
 
@@ -235,12 +250,12 @@ impl Engine {
         self.set_poisoned(block.start, size, true);
         store.tally.absorb(&mut cache.tally);
         store.tally.freed(requested);
-        store.free(block.id);
+        if self.config.ordered { self.free_in_order(&mut store, block, false) } else { store.free(block.id) }
     }
 
     #[inline]
     pub fn set_poisoned(&self, start: usize, bytes: usize, poisoned: bool) {
-        if cfg!(tenure_asan) && self.config.place.is_host_visible() {
+        if cfg!(tenure_asan) && !self.config.ordered {
             poison::set(start, bytes, poisoned);
         }
     }
@@ -276,6 +291,7 @@ impl Engine {
             backend_releases: source.releases,
             backend_moves: source.moves,
             moved_bytes: source.moved_bytes,
+            stream_waits: store.waits,
             invalid_frees: self.invalid_frees.load(Relaxed),
         }
     }
@@ -299,15 +315,20 @@ impl fork::Member for Engine {
         self.recorder.freeze();
         self.shards.hold_all();
         let mut store = self.store.lock();
-        if self.config.place.is_host_visible() {
+        if self.config.place == Place::Host {
             store.before_fork();
         }
         store.suspend();
     }
 
     fn thaw(&self, side: Side) {
-        if let Some(mut store) = self.store.resume().filter(|_| self.config.place.is_host_visible()) {
-            store.after_fork(side);
+        if let Some(mut store) = self.store.resume() {
+            if side == Side::Child && !self.config.survives_fork {
+                store.lost = true;
+                self.lost.store(true, Relaxed);
+            } else if self.config.place == Place::Host {
+                store.after_fork(side);
+            }
         }
         if side == Side::Child {
             self.decay.forget_thread();

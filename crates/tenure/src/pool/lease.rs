@@ -12,8 +12,9 @@ use super::directory::Holder;
 use super::engine::Engine;
 use super::store::source::pointer;
 use super::{Pool, Request};
-use crate::Result;
 use crate::backend::Backend;
+use crate::stream::Uses;
+use crate::{Result, Stream};
 
 /// What the handles of a pool share.
 pub(super) struct Owner(pub Arc<Engine>);
@@ -48,6 +49,11 @@ impl Lease {
         Ok(Self { engine: Arc::as_ptr(&pool.owner.0), start: lent.start, size: lent.size })
     }
 
+    pub fn on_stream(pool: &Pool, request: Request, stream: &Stream) -> Result<Self> {
+        let lent = pool.engine().allocate_on(request, Holder::Lease, stream)?;
+        Ok(Self { engine: Arc::as_ptr(&pool.owner.0), start: lent.start, size: lent.size })
+    }
+
     #[inline]
     fn engine(&self) -> &Engine {
         // SAFETY: until the lease ends, a handle of the pool or its own reference keeps the engine.
@@ -66,6 +72,20 @@ impl Lease {
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.engine().backend
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.engine().config.simulated
+    }
+
+    /// An error in a child process that did not inherit the memory.
+    pub fn check_inherited(&self) -> Result<()> {
+        self.engine().check_inherited()
+    }
+
+    /// Leaves it to the pool to wait for these uses after the lease ends. False if it cannot.
+    pub fn hand_over(&self, uses: &mut Uses) -> bool {
+        self.engine().hand_over(self.start, uses)
     }
 
     /// False if there is no room.

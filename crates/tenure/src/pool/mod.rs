@@ -8,6 +8,7 @@ mod decay;
 mod directory;
 mod engine;
 mod lease;
+mod ordered;
 mod raw;
 mod recorder;
 mod request;
@@ -80,12 +81,14 @@ impl Pool {
     /// Allocates a buffer with a copy of `values`.
     pub fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
         let mut buffer = self.allocate(Request::array::<T>(values.len()))?;
-        buffer.copy_from_slice(values)?;
+        buffer.upload(values)?;
         Ok(buffer)
     }
 
-    /// Gives free memory back to the back end now, from every thread's cache too.
+    /// Gives free memory back to the back end now, from every thread's cache too. It waits for
+    /// the streams that may still be using freed memory.
     pub fn trim(&self) {
+        self.engine().wait_for_frees();
         let (_sweep, mut store) = self.engine().drained();
         store.trim();
     }
@@ -129,6 +132,9 @@ impl Pool {
     pub fn set_limit(&self, limit: Option<usize>) -> Result<()> {
         let limit = limit.unwrap_or(usize::MAX);
         builder::check_limit(limit)?;
+        if self.stats().reserved_bytes > limit {
+            self.engine().wait_for_frees();
+        }
         let (sweep, mut store) = self.engine().drained();
         if store.source.reserved > limit {
             store.trim();
@@ -162,3 +168,7 @@ impl fmt::Debug for Pool {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/pool.md")]
+struct Manual;

@@ -19,6 +19,8 @@ thread_local! {
 
 pub(super) struct Recorder {
     on: AtomicBool,
+    /// Whether traces have the column `stream`.
+    has_streams: bool,
     writer: Lock<Option<Writer>>,
 }
 
@@ -28,29 +30,34 @@ struct Writer {
     output: BufWriter<Box<dyn Write + Send>>,
     ids: HashMap<usize, u64>,
     next_id: u64,
+    /// Streams are numbered from 1, in the order of their first block.
+    streams: HashMap<u64, usize>,
     failure: Option<io::Error>,
 }
 
 impl Recorder {
-    pub fn new() -> Self {
-        Self { on: AtomicBool::new(false), writer: Lock::new(None) }
+    pub fn new(has_streams: bool) -> Self {
+        Self { on: AtomicBool::new(false), has_streams, writer: Lock::new(None) }
+    }
+
+    /// What ends a row that has no stream.
+    fn no_stream(&self) -> &'static str {
+        if self.has_streams { "," } else { "" }
     }
 
     #[inline]
-    pub fn allocated(&self, address: usize, request: Request) {
+    pub fn allocated(&self, address: usize, request: Request, stream: Option<u64>) {
         if self.on.load(Relaxed) && request.bytes > 0 {
             self.write(|writer| {
                 writer.ids.try_reserve(1).or(Err(io::ErrorKind::OutOfMemory))?;
                 let id = writer.next_id;
                 writer.next_id += 1;
                 writer.ids.insert(address, id);
-                writeln!(
-                    writer.output,
-                    "alloc,{id},{},{},{}",
-                    request.bytes,
-                    request.align,
-                    u8::from(request.zeroed)
-                )
+                let Request { bytes, align, zeroed } = request;
+                write!(writer.output, "alloc,{id},{bytes},{align},{}", u8::from(zeroed))?;
+                let Some(stream) = stream else { return writeln!(writer.output, "{}", self.no_stream()) };
+                let next = writer.streams.len() + 1;
+                writeln!(writer.output, ",{}", writer.streams.entry(stream).or_insert(next))
             });
         }
     }
@@ -60,7 +67,8 @@ impl Recorder {
     pub fn freed(&self, address: usize) {
         if self.on.load(Relaxed) {
             self.write(|writer| {
-                writer.ids.remove(&address).map_or(Ok(()), |id| writeln!(writer.output, "free,{id},,,"))
+                let Some(id) = writer.ids.remove(&address) else { return Ok(()) };
+                writeln!(writer.output, "free,{id},,,{}", self.no_stream())
             });
         }
     }
@@ -110,8 +118,10 @@ impl Recording {
         let process = std::process::id();
         let recorder = &pool.engine().recorder;
         let mut output = BufWriter::new(output);
-        let failure = writeln!(output, "op,id,size,align,zeroed").err();
-        let mut new = Some(Writer { process, output, ids: HashMap::new(), next_id: 0, failure });
+        let stream = if recorder.has_streams { ",stream" } else { "" };
+        let failure = writeln!(output, "op,id,size,align,zeroed{stream}").err();
+        let (ids, streams) = Default::default();
+        let mut new = Some(Writer { process, output, ids, next_id: 0, streams, failure });
         recorder.with_writer(|writer| {
             if writer.is_none() {
                 *writer = new.take();
@@ -129,7 +139,8 @@ impl Recording {
 
     /// Marks the end of one iteration of the program. A replay times the steps after the first few.
     pub fn step(&self) {
-        self.pool.engine().recorder.write(|writer| writeln!(writer.output, "step,,,,"));
+        let recorder = &self.pool.engine().recorder;
+        recorder.write(|writer| writeln!(writer.output, "step,,,,{}", recorder.no_stream()));
     }
 
     /// Ends the trace. Returns the first error in writing it, which never disturbs the pool.

@@ -39,13 +39,16 @@ impl Engine {
             self.set_poisoned(address, size, true);
             self.set_poisoned(address, bytes, false);
             self.recorder.freed(address);
-            self.recorder.allocated(address, Request::new(bytes));
+            self.recorder.allocated(address, Request::new(bytes), None);
         }
         Ok(resized.map(|(_, size)| size))
     }
 
     fn resize_claimed(&self, block: Block, kind: Kind, bytes: usize, keep: usize) -> Option<(Kind, usize)> {
         let mut cache = self.shards.mine();
+        if self.config.ordered && !self.store.lock().may_resize(block, matches!(kind, Kind::Slot { .. })) {
+            return None;
+        }
         if let Kind::Slot { class, requested } = kind {
             (bytes <= class.size()).then(|| cache.tally.resized(requested, bytes))?;
             return Some((Kind::Slot { class, requested: bytes }, class.size()));

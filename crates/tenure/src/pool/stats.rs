@@ -29,6 +29,8 @@ pub struct Stats {
     pub backend_moves: u64,
     /// The bytes that those moved.
     pub moved_bytes: u64,
+    /// How often the pool made the host wait for a stream.
+    pub stream_waits: u64,
     /// Frees of an address that was not a live block's.
     pub invalid_frees: u64,
 }

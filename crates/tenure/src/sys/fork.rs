@@ -1,6 +1,9 @@
 //! Holds every lock across `fork`, so that a child never inherits one from a thread that it lacks.
 
 use std::cell::Cell;
+use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
@@ -32,14 +35,43 @@ thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
-pub(crate) fn enrol<M: Member>(member: &Arc<M>) {
+/// How many forks lie between the first process and this one.
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// The process that made something which its children cannot use.
+#[derive(Clone, Copy)]
+pub(crate) struct Process(u32);
+
+impl Process {
+    pub fn current() -> Self {
+        members();
+        Self(GENERATION.load(Relaxed))
+    }
+
+    /// An error in its children.
+    pub fn check(self) -> io::Result<()> {
+        if self.0 == GENERATION.load(Relaxed) { Ok(()) } else { Err(not_inherited()) }
+    }
+}
+
+#[cold]
+pub(crate) fn not_inherited() -> io::Error {
+    io::Error::other("a forked process cannot use its parent's devices or pinned memory; spawn it instead")
+}
+
+/// The first call installs the handlers.
+fn members() -> &'static Lock<Vec<Enrolled>> {
     let members = MEMBERS.get_or_init(|| Box::new(Lock::new(Vec::new())));
     static INSTALLED: OnceBox<()> = OnceBox::new();
     INSTALLED.get_or_init(|| {
         install_handlers();
         Box::new(())
     });
-    let mut members = members.lock();
+    members
+}
+
+pub(crate) fn enrol<M: Member>(member: &Arc<M>) {
+    let mut members = members().lock();
     if members.len() == members.capacity() {
         members.retain(|enrolled| enrolled.member.strong_count() > 0);
     }
@@ -52,6 +84,7 @@ fn install_handlers() {
         thaw(Side::Parent);
     }
     extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Relaxed);
         thaw(Side::Child);
     }
     // SAFETY: the handlers are safe functions.

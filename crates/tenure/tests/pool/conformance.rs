@@ -82,7 +82,7 @@ fn bytes<'a>(backend: &dyn Backend, at: NonNull<u8>, size: usize) -> &'a mut [u8
     }
 }
 
-fn regions_are_aligned_and_apart(backend: &dyn Backend) {
+pub fn regions_are_aligned_and_apart(backend: &dyn Backend) {
     assert!(!backend.name().is_empty() && backend.alignment().is_power_of_two());
     let layouts = [(1, 64), (4097, 4096), (100, 2 * MIB), (5 * MIB, 256)]
         .map(|(size, align)| Layout::from_size_align(size, align).unwrap());
@@ -103,7 +103,7 @@ fn regions_are_aligned_and_apart(backend: &dyn Backend) {
     }
 }
 
-fn pages_commit_move_and_decommit(backend: &dyn Backend) {
+pub fn pages_commit_move_and_decommit(backend: &dyn Backend) {
     let Some(paging) = backend.paging() else { return };
     let (page, base_page) = (paging.geometry().page(), paging.geometry().base_page());
     let start = paging.reserve(8 * page).unwrap();
@@ -123,7 +123,7 @@ fn pages_commit_move_and_decommit(backend: &dyn Backend) {
     }
 }
 
-fn every_size_is_aligned_and_large_enough(pool: Pool) {
+pub fn every_size_is_aligned_and_large_enough(pool: Pool) {
     let check = |size: usize, align: usize| {
         let mut buffer = pool.allocate(Request::new(size).align(align)).unwrap();
         let address = buffer.address();
@@ -153,7 +153,7 @@ fn every_size_is_aligned_and_large_enough(pool: Pool) {
     assert_eq!(pool.stats().live_bytes, 1);
 }
 
-fn no_cache_passes_every_request_on(pool: Pool) {
+pub fn no_cache_passes_every_request_on(pool: Pool) {
     let buffers = [0, 1, 100, 5000, 3 * MIB].map(|size| pool.allocate(size).unwrap());
     assert_eq!(pool.stats().backend_acquires, 5);
     drop(buffers);

@@ -33,7 +33,7 @@ fn touched(pool: &Pool, size: usize) -> Buffer {
 }
 
 /// Runs `child` in a forked process, and returns what waits for its success.
-fn fork(child: impl FnOnce()) -> impl FnOnce() {
+pub fn fork(child: impl FnOnce()) -> impl FnOnce() {
     let process = unsafe { libc::fork() };
     if process == 0 {
         unsafe { libc::alarm(60) };

@@ -3,6 +3,8 @@
 
 mod buffers;
 mod conformance;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda;
 mod footprint;
 mod limits;
 #[cfg(target_os = "linux")]

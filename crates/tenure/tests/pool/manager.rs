@@ -10,6 +10,7 @@ use crate::support::{MIB, in_own_process};
 #[test]
 fn each_place_has_one_pool_that_can_be_configured_until_it_is_used() {
     let manager = Manager::new();
+    #[cfg(not(feature = "cuda"))]
     assert!(matches!(manager.pool(Place::Device(1)), Err(Error::NoBackend(_))));
     assert!(matches!(manager.pool(Place::Device(u32::MAX)), Err(Error::NoBackend(_))));
     manager.configure(Pool::builder(Simulated::new(usize::MAX).with_number(1)).limit(8 * MIB)).unwrap();

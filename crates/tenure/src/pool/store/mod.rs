@@ -2,6 +2,8 @@
 
 mod bins;
 mod fork;
+mod held;
+mod lanes;
 mod pages;
 mod regions;
 mod shrink;
@@ -20,12 +22,16 @@ use super::stats::Tally;
 use crate::Shortage;
 use crate::backend::{Backend, Geometry};
 use crate::sys::Records;
+use held::Held;
+pub(super) use held::wait;
+pub(super) use lanes::MAX_STREAMS;
+use lanes::StreamLane;
 use regions::Region;
 pub(super) use shrink::IDLE_TICKS;
 use slabs::Slabs;
 use slack::Slack;
 use source::Source;
-use spans::{BACKED, Id, NONE, Span, Spans, USED};
+use spans::{BACKED, Id, Lane, NONE, Span, Spans, USED, VACANT};
 
 /// How many holes of about the right size are tried before a larger one is split.
 const PATIENCE: usize = 8;
@@ -79,27 +85,41 @@ pub(super) struct Store {
     recurring_size: usize,
     /// `None` unless the pool is frugal.
     thrift: Option<thrift::Thrift>,
+    /// The lane of the stream that is being served, or else [`BACKED`].
+    pub home: Lane,
+    streams: Records<StreamLane>,
+    pub held: Held,
+    /// How often the host has waited for a stream.
+    pub waits: u64,
+    /// This is a child process, which must leave the back end alone.
+    pub lost: bool,
     pub source: Source,
     pub tally: Tally,
 }
 
 impl Store {
     pub fn new(backend: Arc<dyn Backend>, config: &Config) -> Option<Self> {
+        let last_lane = if config.geometry.is_some() { BACKED } else { regions::LAST_LANE };
         Some(Self {
-            spans: Spans::new(if config.geometry.is_some() { BACKED } else { regions::LAST_LANE })?,
-            slabs: Slabs::new(),
+            spans: Spans::new(last_lane)?,
+            slabs: Slabs::new(last_lane.into())?,
             regions: Records::new_in(System),
             geometry: config.geometry,
             chunk: config.chunk,
             limit: config.limit,
             cache_limit: config.store_cache_limit,
             used: 0,
-            slack: Slack::default(),
+            slack: Slack::new(config.ordered),
             clock: 0,
             zeros: 0..0,
             epoch: 0,
             recurring_size: 0,
             thrift: config.frugal.then(thrift::Thrift::new),
+            home: BACKED,
+            streams: Records::new_in(System),
+            held: Held::default(),
+            waits: 0,
+            lost: false,
             source: Source::new(backend),
             tally: Tally::default(),
         })
@@ -109,7 +129,12 @@ impl Store {
     #[inline(always)]
     fn reuse(&mut self, shape: Shape) -> Option<Placed> {
         let lane = if self.geometry.is_some() { BACKED } else { regions::lane_for(shape.size) };
-        let (id, start) = self.spans.best_fit(lane, shape.size, shape.align, PATIENCE)?;
+        self.reuse_in(lane, shape, PATIENCE)
+    }
+
+    #[inline(always)]
+    fn reuse_in(&mut self, lane: Lane, shape: Shape, patience: usize) -> Option<Placed> {
+        let (id, start) = self.spans.best_fit(lane, shape.size, shape.align, patience)?;
         let hole = &self.spans[id];
         let start =
             if self.end_is_steadier(hole) { (hole.end - shape.size) & !(shape.align - 1) } else { start };
@@ -130,6 +155,9 @@ impl Store {
 
     #[inline(always)]
     pub fn allocate(&mut self, shape: Shape, effort: Effort) -> Result<Placed, Shortage> {
+        if self.home != BACKED {
+            return self.allocate_on_stream(shape, effort);
+        }
         self.reuse(shape).map_or_else(|| self.grow(shape, effort), Ok)
     }
 
@@ -149,6 +177,12 @@ impl Store {
             Some(geometry) => self.allocate_on_pages(shape, geometry, effort),
             None => self.allocate_in_new_region(shape, effort),
         }
+    }
+
+    /// How much may be backed once a block of this size is placed, before idle memory is used up instead.
+    fn budget(&self, size: usize) -> usize {
+        let budget = self.slack.budget(self.used + size, self.geometry.is_some());
+        (budget + self.bytes_of_other_streams()).min(self.limit)
     }
 
     /// Uses a part of a free, backed span. Needs room for records.
@@ -174,11 +208,13 @@ impl Store {
 
     #[inline]
     pub fn free(&mut self, id: Id) {
-        let Span { start, end, region, sparse, .. } = self.spans[id];
+        let Span { start, end, region, sparse, home, .. } = self.spans[id];
         self.used -= end - start;
         let lane = self.note_use(region, start..end);
-        self.spans.settle(id, lane);
-        if sparse {
+        self.spans.settle(id, lane.max(home));
+        if home != VACANT {
+            self.stamp_free(home);
+        } else if sparse {
             self.release_sparse(id, start..end);
         }
         if self.source.reserved - self.used > self.cache_limit {
@@ -209,7 +245,7 @@ impl Store {
         let wanted = self.spans[id].end..end;
         let next = self.spans[id].after;
         let holder = match self.geometry {
-            _ if self.spans[next].lane == USED => None,
+            _ if self.spans[next].lane >= self.spans.backed_lanes().end => None,
             None => Some(next).filter(|&next| self.spans[next].end >= end),
             Some(geometry) => self.back_if_free(next, wanted.clone(), geometry),
         };

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::spans::{BACKED, Id, Span, USED, VACANT};
+use super::spans::{BACKED, Id, Lane, Span, VACANT};
 use super::{Effort, Placed, Shape, Store, inward, outside, outward, overlap};
 use crate::Shortage;
 use crate::backend::Geometry;
@@ -18,6 +18,8 @@ struct Target {
     geometry: Geometry,
     effort: Effort,
     sparse: bool,
+    /// The free memory that it may lie in.
+    lane: Lane,
 }
 
 impl Target {
@@ -35,7 +37,8 @@ impl Store {
         geometry: Geometry,
         effort: Effort,
     ) -> Result<Placed, Shortage> {
-        let (first, start) = match self.cheapest_site(shape, geometry.page) {
+        let lane = self.lane_to_grow();
+        let (first, start) = match self.cheapest_site(shape, geometry.page, lane) {
             Some(site) => site,
             None => {
                 if effort == Effort::Squeeze {
@@ -49,7 +52,7 @@ impl Store {
         let large = if shape.zeroed { SPARSE_ZEROED_BYTES } else { SPARSE_BYTES };
         let sparse =
             shape.size >= large && shape.size > self.recurring_size && geometry.base_page < geometry.page;
-        let target = Target { block: start..start + shape.size, geometry, effort, sparse };
+        let target = Target { block: start..start + shape.size, geometry, effort, sparse, lane };
         let placed = self.back(first, &target).map(|id| self.take(id, target.block));
         if let Ok(placed) = &placed {
             self.spans[placed.id].sparse = sparse;
@@ -60,39 +63,52 @@ impl Store {
 
     /// Backs a range that starts in the span `first`, if none of it is used.
     pub(super) fn back_if_free(&mut self, first: Id, block: Range<usize>, geometry: Geometry) -> Option<Id> {
-        let target = Target { block, geometry, effort: Effort::Grow, sparse: false };
-        let reaches = self.run(first).any(|id| self.spans[id].end >= target.block.end);
+        let target = Target { block, geometry, effort: Effort::Grow, sparse: false, lane: BACKED };
+        let reaches = self.run(first, BACKED).any(|id| self.spans[id].end >= target.block.end);
         reaches.then(|| self.back(first, &target).ok())?
     }
 
-    /// The spans from `first` up to the next used one.
-    fn run(&self, first: Id) -> impl Iterator<Item = Id> {
+    /// A stream grows from its own free memory, if it has any.
+    fn lane_to_grow(&self) -> Lane {
+        if self.has_spans(self.home) { self.home } else { BACKED }
+    }
+
+    /// The bytes that growing for a block would have to back.
+    pub(super) fn missing_bytes(&self, shape: Shape, page: usize) -> usize {
+        let lane = self.lane_to_grow();
+        let missing =
+            |(first, start)| self.vacant_bytes(first, &outward(&(start..start + shape.size), page), lane);
+        self.cheapest_site(shape, page, lane).map_or(shape.size.next_multiple_of(page), missing)
+    }
+
+    /// The spans from `first` on that are vacant or in `lane`.
+    fn run(&self, first: Id, lane: Lane) -> impl Iterator<Item = Id> {
         std::iter::successors(Some(first), |&id| Some(self.spans[id].after))
-            .take_while(|&id| self.spans[id].lane != USED)
+            .take_while(move |&id| [VACANT, lane].contains(&self.spans[id].lane))
     }
 
     /// The vacant bytes in a range that starts in the span `first` or after it.
-    fn vacant_bytes(&self, first: Id, range: &Range<usize>) -> usize {
-        let spans = self.run(first).map(|id| &self.spans[id]).take_while(|span| span.start < range.end);
+    fn vacant_bytes(&self, first: Id, range: &Range<usize>, lane: Lane) -> usize {
+        let spans = self.run(first, lane).map(|id| &self.spans[id]).take_while(|span| span.start < range.end);
         spans.filter(|span| span.lane == VACANT).map(|span| overlap(&span.range(), range).len()).sum()
     }
 
     /// The run of free spans whose start needs the fewest new pages for a block, and of those the
     /// shortest. Returns the span that the block starts in, and its address.
-    fn cheapest_site(&self, shape: Shape, page: usize) -> Option<(Id, usize)> {
+    fn cheapest_site(&self, shape: Shape, page: usize, lane: Lane) -> Option<(Id, usize)> {
         let site = |vacant: Id| {
             // Each run is looked at once, from its first vacant span.
             let before = self.spans[vacant].before;
-            let first = if self.spans[before].lane == BACKED { before } else { vacant };
-            if self.spans[self.spans[first].before].lane != USED {
+            let first = if self.spans[before].lane == lane { before } else { vacant };
+            if self.spans[self.spans[first].before].lane == VACANT {
                 return None;
             }
             let start = self.spans[first].start.next_multiple_of(shape.align);
-            let spare = self.spans[self.run(first).last()?].end.checked_sub(start + shape.size)?;
-            let holder = self.run(first).find(|&id| self.spans[id].end > start)?;
+            let spare = self.spans[self.run(first, lane).last()?].end.checked_sub(start + shape.size)?;
+            let holder = self.run(first, lane).find(|&id| self.spans[id].end > start)?;
             let pages = outward(&(start..start + shape.size), page);
             let sprawls = self.sprawls(self.spans[holder].region, pages.end);
-            Some((sprawls, self.vacant_bytes(holder, &pages), spare, start, holder))
+            Some((sprawls, self.vacant_bytes(holder, &pages, lane), spare, start, holder))
         };
         self.spans.iter(VACANT, 0).filter_map(site).min().map(|(.., start, holder)| (holder, start))
     }
@@ -101,10 +117,10 @@ impl Store {
     /// After a failure whatever was backed is simply free.
     fn back(&mut self, first: Id, target: &Target) -> Result<Id, Shortage> {
         let range = target.range();
-        let missing = self.vacant_bytes(first, &range);
+        let missing = self.vacant_bytes(first, &range, target.lane);
         let budget = match target.effort {
             Effort::Squeeze => 0,
-            _ => self.slack.budget(self.used + target.block.len(), true).min(self.limit),
+            _ => self.budget(target.block.len()),
         };
         let mut to_move =
             (self.source.reserved + missing).saturating_sub(budget).next_multiple_of(target.geometry.page);
@@ -140,7 +156,7 @@ impl Store {
         if backed_end > piece.start {
             let region = self.spans[vacant].region;
             self.spans.carve(vacant, piece.start..backed_end);
-            self.spans.settle(vacant, BACKED);
+            self.spans.settle(vacant, target.lane);
             self.note_use(region, piece.start..backed_end);
             if let Some(region) = &mut self.regions[region as usize] {
                 region.high_water = region.high_water.max(backed_end);
@@ -202,7 +218,10 @@ impl Store {
         // The idle pages have moved by now. What is still free lies in pages that are partly used.
         let (ceiling, least_hole) = match target.effort {
             Effort::Squeeze => (self.limit, 0),
-            _ => (self.slack.ceiling(self.used + target.block.len()), target.geometry.page / 32),
+            _ => (
+                self.slack.ceiling(self.used + target.block.len()) + self.bytes_of_other_streams(),
+                target.geometry.page / 32,
+            ),
         };
         let excess = (self.source.reserved + range.len()).saturating_sub(ceiling);
         self.release_around(&target.range(), excess, least_hole);

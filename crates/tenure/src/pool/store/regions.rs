@@ -55,6 +55,11 @@ impl Store {
         region.lane
     }
 
+    /// The lane of a span's memory when nothing uses it.
+    pub(super) fn idle_lane(&self, id: Id) -> Lane {
+        self.regions[self.spans[id].region as usize].as_ref().map_or(BACKED, |region| region.lane)
+    }
+
     /// Whether using a region up to `end` would spread the pool far beyond its size. Each address
     /// that was ever used costs page tables, mappings and a part of the directory.
     pub(super) fn sprawls(&self, region: u32, end: usize) -> bool {
@@ -70,9 +75,8 @@ impl Store {
         let lane = lane_for(shape.size);
         let shared = lane == BACKED && effort == Effort::Grow;
         let size = if shared { shape.size.max(self.chunk) } else { shape.size };
-        let budget = if effort == Effort::Squeeze { 0 } else { self.slack.budget(self.used + size, false) };
-        let released =
-            self.release_idle((self.source.reserved + size).saturating_sub(budget.min(self.limit)));
+        let budget = if effort == Effort::Squeeze { 0 } else { self.budget(size) };
+        let released = self.release_idle((self.source.reserved + size).saturating_sub(budget));
         self.slack.note_churn(released);
         if size > self.limit - self.source.reserved {
             return Err(Shortage::Limit(self.limit));
@@ -149,6 +153,10 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
+        // Memory that a stream may still be using is better lost than given back.
+        if self.lost || !self.finish_all_work() {
+            return;
+        }
         while let Some(slot) = self.regions.pop() {
             if let Some(region) = slot {
                 self.give_back(region);

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::slack::Slack;
 use super::spans::{BACKED, Id, NONE, VACANT};
 use super::{Store, inward, outside, outward, overlap};
 use crate::backend::Geometry;
@@ -16,6 +15,9 @@ pub(crate) const IDLE_TICKS: u8 = 2;
 impl Store {
     /// Gives back all that is worth it.
     pub fn trim(&mut self) {
+        if self.lost {
+            return;
+        }
         self.trim_pages();
         if let Some(geometry) = self.geometry {
             self.release_where(geometry.base_page, usize::MAX, |(store, id), span| {
@@ -29,8 +31,7 @@ impl Store {
     /// Gives back whole pages and regions, and forgets what the past had taught.
     pub(super) fn trim_pages(&mut self) {
         self.release_idle(usize::MAX);
-        self.slack = Slack::default();
-        self.slack.observe(self.used);
+        self.slack.reset(self.used);
         self.recurring_size = 0;
     }
 
@@ -38,6 +39,7 @@ impl Store {
     pub fn decay(&mut self) {
         self.slack.tick(self.used);
         self.epoch = self.epoch.wrapping_add(1);
+        self.idle_stale_spans();
         match self.geometry {
             None => self.release_regions(usize::MAX, |store, id| store.is_stale(id, store.spans[id].start)),
             Some(geometry) => {
@@ -50,7 +52,7 @@ impl Store {
     }
 
     /// The first run of a free span's pages, or parts of pages, that are stale and worth releasing.
-    fn stale_part(&self, id: Id, geometry: Geometry) -> Range<usize> {
+    pub(super) fn stale_part(&self, id: Id, geometry: Geometry) -> Range<usize> {
         let Geometry { page, base_page, .. } = geometry;
         let span = self.spans[id].range();
         let least = if self.is_in_a_split_page(id, geometry) { base_page } else { base_page.max(page / 4) };
@@ -71,13 +73,13 @@ impl Store {
         [(span.before, span.start), (span.after, span.end)].into_iter().any(splits)
     }
 
-    fn is_stale(&self, id: Id, address: usize) -> bool {
+    pub(super) fn is_stale(&self, id: Id, address: usize) -> bool {
         let region = self.regions[self.spans[id].region as usize].as_ref();
         region.is_some_and(|region| self.epoch.wrapping_sub(region.last_used(address)) > IDLE_TICKS)
     }
 
     #[cold]
-    pub(super) fn enforce_cache_limit(&mut self) {
+    pub fn enforce_cache_limit(&mut self) {
         self.release_idle((self.source.reserved - self.used).saturating_sub(self.cache_limit));
     }
 

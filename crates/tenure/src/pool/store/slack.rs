@@ -2,9 +2,13 @@
 //!
 //! Moving idle pages keeps memory at the peak of use, but a loop may move the same ones on every
 //! step. So slack is earned: it starts at nothing and grows with the pages that have churned.
+//!
+//! On a device a move also waits for a stream, and leaves a gap that the next step must map again.
+//! Unpinning waits for the whole device. Such costly steps are taken only against a lot of waste.
 
 #[derive(Default)]
 pub(super) struct Slack {
+    costly: bool,
     /// The most bytes used at once, lately.
     peak: usize,
     /// The same, since the last tick of decay.
@@ -13,6 +17,15 @@ pub(super) struct Slack {
 }
 
 impl Slack {
+    pub fn new(costly: bool) -> Self {
+        Self { costly, ..Self::default() }
+    }
+
+    /// Forgets what the past had taught.
+    pub fn reset(&mut self, used: usize) {
+        *self = Self { peak_this_tick: used, ..Self::new(self.costly) };
+    }
+
     #[inline]
     pub fn observe(&mut self, used: usize) {
         self.peak_this_tick = self.peak_this_tick.max(used);
@@ -25,6 +38,9 @@ impl Slack {
 
     /// How much may be backed before idle memory is used up instead, with `used` about to be in use.
     pub fn budget(&self, used: usize, pages_move: bool) -> usize {
+        if self.costly {
+            return self.ceiling(used);
+        }
         let peak = self.peak(used);
         let most = if pages_move { self.ceiling(used) } else { peak + peak / 2 + (16 << 20) };
         // Some churn comes with any growth, and earns nothing.
@@ -36,7 +52,13 @@ impl Slack {
     /// saves memory.
     pub fn ceiling(&self, used: usize) -> usize {
         let peak = self.peak(used);
-        peak + peak / 40 + (4608 << 10)
+        match (self.costly, used > self.peak(0)) {
+            (false, _) => peak + peak / 40 + (4608 << 10),
+            // Blocks that keep growing never reuse their holes.
+            (true, true) => peak + peak / 12 + (4 << 20),
+            // Below an earlier peak the program may be repeating itself, and will want the same pages again.
+            (true, false) => peak + peak / 2 + (64 << 20),
+        }
     }
 
     fn peak(&self, used: usize) -> usize {

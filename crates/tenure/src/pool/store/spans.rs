@@ -14,11 +14,11 @@ pub(super) const NONE: Id = 0;
 /// The directory has this many bits for an id.
 pub(crate) const ID_BITS: u32 = 28;
 
-pub(super) type Lane = u8;
+pub(crate) type Lane = u8;
 /// Addresses with no memory behind them.
 pub(super) const VACANT: Lane = 0;
-/// Free memory. A back end without pages has further lanes after this one.
-pub(super) const BACKED: Lane = 1;
+/// Free memory. A back end without pages has further lanes after this one. Streams' lanes come last.
+pub(crate) const BACKED: Lane = 1;
 pub(super) const USED: Lane = Lane::MAX;
 
 #[derive(Clone, Copy, Default)]
@@ -41,6 +41,8 @@ pub(super) struct Span {
     pub lane: Lane,
     /// While used: some of its pages were committed as sparse.
     pub sparse: bool,
+    /// While used: its stream's lane, or else [`VACANT`].
+    pub home: Lane,
 }
 
 impl Span {
@@ -68,6 +70,7 @@ pub(super) struct Spans {
     records: Records<Span>,
     spare: Id,
     lanes: Records<Bins>,
+    last_idle_lane: Lane,
 }
 
 impl Spans {
@@ -77,11 +80,26 @@ impl Spans {
             records: records(1, none)?,
             spare: NONE,
             lanes: records(usize::from(last_lane) + 1, Bins::EMPTY)?,
+            last_idle_lane: last_lane,
         })
     }
 
+    /// The lanes of memory that nothing uses.
     pub fn backed_lanes(&self) -> Range<Lane> {
-        BACKED..self.lanes.len() as Lane
+        BACKED..self.last_idle_lane + 1
+    }
+
+    /// A lane for a stream.
+    pub fn add_lane(&mut self) -> Option<Lane> {
+        self.lanes.try_reserve_exact(1).ok()?;
+        self.lanes.push(Bins::EMPTY);
+        Some(self.lanes.len() as Lane - 1)
+    }
+
+    /// Moves a free span to another lane, and merges its neighbours there into it.
+    pub fn refile(&mut self, id: Id, lane: Lane) {
+        self.unlist(id);
+        self.settle(id, lane);
     }
 
     /// Whether there are records for two more carvings. Nothing else here allocates, so freeing
@@ -158,7 +176,8 @@ impl Spans {
             self.insert(range.end..end, [id, after], region, lane);
         }
         let carved = &mut self[id];
-        (carved.start, carved.end, carved.lane, carved.sparse) = (range.start, range.end, USED, false);
+        (carved.start, carved.end) = (range.start, range.end);
+        (carved.lane, carved.sparse, carved.home) = (USED, false, VACANT);
     }
 
     /// A new free span between two neighbours.

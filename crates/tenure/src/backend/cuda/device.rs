@@ -1,0 +1,86 @@
+//! The devices that the process has opened. Each keeps its primary context, which frameworks share.
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use once_cell::race::OnceRef;
+
+use super::api::*;
+use super::driver::{Context, Driver, query};
+use super::pages::Pages;
+use super::stream::{self, Visitors};
+use crate::{Error, Result, Stream};
+
+const MAX_DEVICES: usize = 64;
+static DEVICES: [OnceRef<'static, Device>; MAX_DEVICES] = [const { OnceRef::new() }; MAX_DEVICES];
+
+pub(super) struct Device {
+    pub number: u32,
+    pub handle: CUdevice,
+    pub context: Context,
+    pub total_bytes: usize,
+    /// `None` if it has no virtual memory.
+    pub pages: Option<Pages>,
+    pub default_stream: Stream,
+    pub visitors: Visitors,
+}
+
+impl Device {
+    pub fn open(number: u32) -> Result<&'static Self> {
+        static OPENING: Mutex<()> = Mutex::new(());
+        let driver = Driver::get()?;
+        let count = driver.device_count.min(MAX_DEVICES as u32);
+        let slot = DEVICES[..count as usize].get(number as usize).ok_or(Error::NoDevice { number, count })?;
+        if let Some(device) = slot.get() {
+            return Ok(device);
+        }
+        let _one_at_a_time = lock(&OPENING);
+        slot.get_or_try_init(|| {
+            let device: &Self = Box::leak(Box::new(Self::new(driver, number).map_err(Error::Backend)?));
+            for other in Self::opened() {
+                other.admit(device);
+                device.admit(other);
+            }
+            Ok(device)
+        })
+    }
+
+    pub fn opened() -> impl Iterator<Item = &'static Self> {
+        DEVICES.iter().filter_map(OnceRef::get)
+    }
+
+    fn new(driver: &'static Driver, number: u32) -> io::Result<Self> {
+        // SAFETY: the device exists, and its context is never released.
+        unsafe {
+            let handle = query!(driver, cuDeviceGet(number as i32))?;
+            let context = Context::new(driver, query!(driver, cuDevicePrimaryCtxRetain(handle))?);
+            let attribute = CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+            let is_paged = query!(driver, cuDeviceGetAttribute(attribute, handle))? != 0;
+            Ok(Self {
+                number,
+                handle,
+                context,
+                total_bytes: query!(driver, cuDeviceTotalMem_v2(handle))?,
+                pages: is_paged.then(|| Pages::new(context, handle)).transpose()?,
+                default_stream: stream::default(context, number),
+                visitors: Visitors::default(),
+            })
+        }
+    }
+
+    /// Lets another device's kernels reach this one's pages, where the hardware can. Enabling peer
+    /// access between contexts, as frameworks do, does not cover mapped pages.
+    fn admit(&self, peer: &Self) {
+        // SAFETY: both devices exist.
+        let can_reach =
+            |driver: &Driver| unsafe { query!(driver, cuDeviceCanAccessPeer(peer.handle, self.handle)) };
+        if let (Some(pages), Ok(1)) = (&self.pages, self.context.driver().and_then(can_reach)) {
+            pages.admit(peer.handle);
+        }
+    }
+}
+
+/// Callers check for a forked child first, which may have inherited the lock held.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,152 @@
+//! NVIDIA's devices and pinned memory, through a driver that is loaded at run time.
+
+mod api;
+mod device;
+mod driver;
+mod pages;
+mod pinned;
+mod regions;
+mod stream;
+
+use std::alloc::Layout;
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::{fmt, io};
+
+pub use pinned::Pinned;
+
+use super::{Backend, Paging};
+use crate::stream::Reach;
+use crate::{Error, Place, Result, Stream};
+use api::CUdeviceptr;
+use device::Device;
+use driver::{Driver, call, query};
+use regions::Regions;
+
+fn address(pointer: NonNull<u8>) -> CUdeviceptr {
+    pointer.expose_provenance().get() as CUdeviceptr
+}
+
+fn pointer(address: CUdeviceptr) -> io::Result<NonNull<u8>> {
+    NonNull::new(ptr::with_exposed_provenance_mut(address as usize)).ok_or(io::ErrorKind::OutOfMemory.into())
+}
+
+/// A CUDA device's memory: pages that can move, or `cuMemAlloc` where it has no virtual memory.
+///
+/// It works in the device's primary context, and leaves the caller's current context as it was.
+/// Clones are the same device.
+#[derive(Clone)]
+pub struct Cuda {
+    device: &'static Device,
+    paged: bool,
+    regions: Arc<Regions>,
+}
+
+impl Cuda {
+    /// The device with this number. The error says whether the driver is missing or too old, or has
+    /// no such device.
+    pub fn new(number: u32) -> Result<Self> {
+        Ok(Self { device: Device::open(number)?, paged: true, regions: Arc::default() })
+    }
+
+    /// How many devices the driver finds.
+    pub fn device_count() -> Result<u32> {
+        Driver::get().map(|driver| driver.device_count)
+    }
+
+    /// Uses `cuMemAlloc` even where there is virtual memory, as `cuIpcGetMemHandle` needs.
+    #[must_use]
+    pub fn without_paging(self) -> Self {
+        Self { paged: false, ..self }
+    }
+
+    /// The device's memory, in bytes.
+    pub fn total_bytes(&self) -> usize {
+        self.device.total_bytes
+    }
+
+    /// A new stream, which does not wait for the default one.
+    pub fn stream(&self) -> Result<Stream> {
+        stream::create(self.device).map_err(Error::Backend)
+    }
+
+    /// A `CUstream` or `cudaStream_t` that the application made, in any context of this device. Null
+    /// is the legacy default stream; the per-thread one is refused.
+    ///
+    /// # Safety
+    /// The stream exists until the result and its clones are dropped. Work that is queued later does
+    /// not use tenure's memory. The stream and its context may then be destroyed, with buffers alive.
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise is that of this reach.
+        unsafe { stream::wrap(self.device, handle.expose_provenance(), Reach::Always) }
+    }
+
+    /// Like [`Cuda::wrap_stream`], for a hook that is never told when a stream is destroyed. Each
+    /// call for one stream gives the same [`Stream`]. What is freed on it serves other streams only
+    /// after a trim or a shortage, which then wait for the whole device.
+    ///
+    /// # Safety
+    /// The stream exists now, during each call that is given the result, and until each buffer that
+    /// used it and each block that was marked with it is freed. Its context is never destroyed.
+    pub unsafe fn transient_stream(&self, handle: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.device.visitors.get(self.device, handle.expose_provenance()) }
+    }
+}
+
+// SAFETY: each region lies in an allocation of its own on the device, and `zero` waits for its work.
+unsafe impl Backend for Cuda {
+    fn name(&self) -> &str {
+        "cuda"
+    }
+
+    fn place(&self) -> Place {
+        Place::Device(self.device.number)
+    }
+
+    fn alignment(&self) -> usize {
+        256
+    }
+
+    fn acquire(&self, layout: Layout) -> io::Result<NonNull<u8>> {
+        let driver = self.device.context.enter()?;
+        self.regions.acquire(
+            layout,
+            // SAFETY: the call only writes its result.
+            |bytes| unsafe { query!(driver, cuMemAlloc_v2(bytes)) },
+            // SAFETY: only a new allocation is freed.
+            |allocation| drop(unsafe { call!(driver, cuMemFree_v2(allocation)) }),
+        )
+    }
+
+    unsafe fn release(&self, region: NonNull<u8>, _: Layout) {
+        if let Ok(driver) = self.device.context.enter() {
+            // SAFETY: the caller gives up the region.
+            let _ = unsafe { call!(driver, cuMemFree_v2(self.regions.release(region))) };
+        }
+    }
+
+    unsafe fn zero(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+        let stream = &self.device.default_stream;
+        // SAFETY: the caller alone uses the bytes, and the fill has run when this returns.
+        unsafe { stream.fill_raw(at, &[0u8], bytes) }
+            .and_then(|()| stream.synchronize())
+            .map_err(|error| if let Error::Backend(error) = error { error } else { io::Error::other(error) })
+    }
+
+    fn paging(&self) -> Option<&dyn Paging> {
+        self.device.pages.as_ref().filter(|_| self.paged).map(|pages| pages as &dyn Paging)
+    }
+
+    /// The legacy default stream.
+    fn default_stream(&self) -> Option<&Stream> {
+        Some(&self.device.default_stream)
+    }
+}
+
+impl fmt::Debug for Cuda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cuda({})", self.device.number)
+    }
+}

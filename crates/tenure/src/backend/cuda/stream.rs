@@ -1,0 +1,249 @@
+//! CUDA's streams and events.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+use super::address;
+use super::api::*;
+use super::device::{Device, lock};
+use super::driver::{Context, Driver, call, query};
+use crate::stream::{Event, Queue, Reach, Word};
+use crate::{Error, Result, Stream};
+
+/// Whose a stream is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Tenure,
+    /// The application's or the driver's, in the primary context.
+    Primary,
+    /// The application's, in a context that it may destroy after the stream.
+    OwnContext,
+}
+
+/// Its handle is valid whenever its timeline calls it.
+struct CudaQueue {
+    context: Context,
+    handle: CUstream,
+    origin: Origin,
+}
+
+pub(super) fn default(context: Context, number: u32) -> Stream {
+    Stream::new(
+        CudaQueue { context, handle: CU_STREAM_LEGACY, origin: Origin::Primary },
+        number,
+        Reach::Always,
+    )
+}
+
+pub(super) fn create(device: &Device) -> io::Result<Stream> {
+    let driver = device.context.enter()?;
+    // SAFETY: the call only writes its result.
+    let handle = unsafe { query!(driver, cuStreamCreate(CU_STREAM_NON_BLOCKING)) }?;
+    let queue = CudaQueue { context: device.context, handle, origin: Origin::Tenure };
+    Ok(Stream::new(queue, device.number, Reach::Always))
+}
+
+/// The stream for a handle that does not name one of the application's own.
+fn special(device: &Device, handle: CUstream) -> Option<Result<Stream>> {
+    let refusal =
+        "the per-thread stream is another on each thread, so frees cannot follow it; create a stream";
+    match handle {
+        0 | CU_STREAM_LEGACY => Some(Ok(device.default_stream.clone())),
+        CU_STREAM_PER_THREAD => Some(Err(Error::Mismatch(refusal.into()))),
+        _ => None,
+    }
+}
+
+/// # Safety
+/// The handle is a special one, or is valid now and as `reach` says.
+pub(super) unsafe fn wrap(device: &Device, handle: CUstream, reach: Reach) -> Result<Stream> {
+    if let Some(stream) = special(device, handle) {
+        return stream;
+    }
+    let inspect = |driver: &'static Driver| {
+        let mut context = 0;
+        // SAFETY: the stream is valid, and its context lasts as long.
+        unsafe {
+            let primary = device.context.enter()?;
+            call!(primary, cuStreamGetCtx(handle, &mut context))?;
+            let context = Context::new(driver, context);
+            let entered = context.enter()?;
+            query!(entered, cuCtxGetDevice()).map(|owner| (context, owner))
+        }
+    };
+    let (context, owner) = device.context.driver().and_then(inspect).map_err(Error::Backend)?;
+    if owner != device.handle {
+        return Err(Error::Mismatch(format!(
+            "the stream is one of device {owner}, not of device {}",
+            device.number
+        )));
+    }
+    let origin = if context.handle == device.context.handle { Origin::Primary } else { Origin::OwnContext };
+    Ok(Stream::new(CudaQueue { context, handle, origin }, device.number, reach))
+}
+
+/// Streams that may be destroyed without notice, by the driver's id, which unlike a handle is never reused.
+#[derive(Default)]
+pub(super) struct Visitors(Mutex<HashMap<u64, Stream>>);
+
+impl Visitors {
+    /// # Safety
+    /// As for [`Cuda::transient_stream`](super::Cuda::transient_stream).
+    pub unsafe fn get(&self, device: &Device, handle: CUstream) -> Result<Stream> {
+        if let Some(stream) = special(device, handle) {
+            return stream;
+        }
+        let (driver, mut id) = (device.context.enter().map_err(Error::Backend)?, 0);
+        // SAFETY: the stream is valid.
+        unsafe { call!(driver, cuStreamGetId(handle, &mut id)) }.map_err(Error::Backend)?;
+        let mut streams = lock(&self.0);
+        if let Some(stream) = streams.get(&id) {
+            return Ok(stream.clone());
+        }
+        if streams.len() == streams.capacity() {
+            streams.retain(|_, stream| !stream.is_unused());
+        }
+        // SAFETY: the caller's promise is that of this reach.
+        let stream = unsafe { wrap(device, handle, Reach::DuringCalls) }?;
+        Ok(streams.entry(id).or_insert(stream).clone())
+    }
+}
+
+impl CudaQueue {
+    fn is_captured(&self, driver: &Driver) -> io::Result<bool> {
+        let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is valid.
+        match unsafe { (driver.api.cuStreamIsCapturing)(self.handle, &mut status) } {
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+            result => {
+                driver.check("cuStreamIsCapturing", result).map(|()| status != CU_STREAM_CAPTURE_STATUS_NONE)
+            }
+        }
+    }
+}
+
+impl Queue for CudaQueue {
+    fn handle(&self) -> usize {
+        self.handle
+    }
+
+    /// Each allocation asks this, so the context is entered only if it is not current.
+    fn is_capturing(&self) -> io::Result<bool> {
+        let driver = self.context.driver()?;
+        // SAFETY: the call only writes its result.
+        let is_current = unsafe { query!(driver, cuCtxGetCurrent()) }? == self.context.handle;
+        if is_current { self.is_captured(driver) } else { self.is_captured(&*self.context.enter()?) }
+    }
+
+    fn record(&self) -> io::Result<Arc<dyn Event>> {
+        let driver = self.context.enter()?;
+        let refuse_capture =
+            || if self.is_captured(&driver)? { Err(io::Error::other(Error::Capturing)) } else { Ok(()) };
+        refuse_capture()?;
+        // SAFETY: the stream and the new event are valid, and of one context.
+        let event = unsafe {
+            let handle = query!(driver, cuEventCreate(CU_EVENT_DISABLE_TIMING))?;
+            let event = CudaEvent { context: self.context, handle };
+            call!(driver, cuEventRecord(handle, self.handle)).map(|()| event)?
+        };
+        // Another thread may have begun a capture meanwhile, and a captured event must not be queried.
+        refuse_capture().map(|()| Arc::new(event) as Arc<dyn Event>)
+    }
+
+    fn wait_for(&self, event: &dyn Event) -> io::Result<()> {
+        let Some(event) = (event as &dyn Any).downcast_ref::<CudaEvent>() else { return event.wait() };
+        let driver = self.context.enter()?;
+        // SAFETY: both are valid.
+        unsafe { call!(driver, cuStreamWaitEvent(self.handle, event.handle, 0)) }
+    }
+
+    fn synchronize_device(&self) -> io::Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the call only waits.
+        unsafe { call!(driver, cuCtxSynchronize()) }
+    }
+
+    unsafe fn copy(
+        &self,
+        to: NonNull<u8>,
+        from: NonNull<u8>,
+        bytes: usize,
+        between: Option<[u32; 2]>,
+    ) -> io::Result<()> {
+        let context =
+            |number| Device::open(number).map(|device| device.context.handle).map_err(io::Error::other);
+        let (driver, to, from) = (self.context.enter()?, address(to), address(from));
+        // SAFETY: the caller's promise is the driver's need.
+        unsafe {
+            match between {
+                _ if bytes == 0 => Ok(()),
+                // Only this call reaches mapped pages where the devices cannot reach each other.
+                Some([target, source]) if target != source => {
+                    call!(
+                        driver,
+                        cuMemcpyPeerAsync(to, context(target)?, from, context(source)?, bytes, self.handle)
+                    )
+                }
+                _ => call!(driver, cuMemcpyAsync(to, from, bytes, self.handle)),
+            }
+        }
+    }
+
+    unsafe fn set(&self, at: NonNull<u8>, word: Word, count: usize) -> io::Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise is the driver's need.
+        unsafe {
+            match word {
+                Word::Byte(value) => call!(driver, cuMemsetD8Async(address(at), value, count, self.handle)),
+                Word::Quad(value) => call!(driver, cuMemsetD32Async(address(at), value, count, self.handle)),
+            }
+        }
+    }
+
+    fn events_outlive_it(&self) -> bool {
+        self.origin != Origin::OwnContext
+    }
+
+    fn close(&self) {
+        if self.origin == Origin::Tenure
+            && let Ok(driver) = self.context.enter()
+        {
+            // SAFETY: the stream is ours, and this is the last call on it.
+            let _ = unsafe { call!(driver, cuStreamDestroy_v2(self.handle)) };
+        }
+    }
+}
+
+struct CudaEvent {
+    context: Context,
+    handle: CUevent,
+}
+
+impl Event for CudaEvent {
+    fn is_done(&self) -> io::Result<bool> {
+        let driver = self.context.enter()?;
+        // SAFETY: the event is valid.
+        match unsafe { (driver.api.cuEventQuery)(self.handle) } {
+            CUDA_ERROR_NOT_READY => Ok(false),
+            status => driver.check("cuEventQuery", status).map(|()| true),
+        }
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the event is valid.
+        unsafe { call!(driver, cuEventSynchronize(self.handle)) }
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        if let Ok(driver) = self.context.enter() {
+            // SAFETY: the event is ours. It need not be complete.
+            let _ = unsafe { call!(driver, cuEventDestroy_v2(self.handle)) };
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The streams' work on a buffer. Most buffers have none, and pay for one null pointer.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use once_cell::race::OnceBox;
+
+use crate::pool::Lease;
+use crate::stream::{Access, Stamp, Uses};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(super) struct Ordering(OnceBox<Mutex<Uses>>);
+
+impl Ordering {
+    #[inline]
+    pub fn has_uses(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    pub fn uses(&self) -> MutexGuard<'_, Uses> {
+        self.0.get_or_init(Box::default).lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// tenure's own work that must run before an access, and with `marked` the application's too.
+    pub fn conflicts(&self, access: Access, marked: bool) -> Vec<Stamp> {
+        if !self.has_uses() {
+            return Vec::new();
+        }
+        let uses = self.uses();
+        uses.marked().filter(|_| marked).chain(uses.conflicts(access)).map(Stamp::recorded).collect()
+    }
+
+    pub fn wait(&self, access: Access, marked: bool) -> Result<()> {
+        self.conflicts(access, marked).iter().try_for_each(Stamp::wait).map_err(Error::Backend)
+    }
+
+    /// Leaves the waiting to the pool if it can do that, and else waits. False if that failed.
+    #[cold]
+    pub fn end(&self, lease: Option<&Lease>) -> bool {
+        let mut uses = self.uses();
+        lease.is_some_and(|lease| lease.hand_over(&mut uses))
+            || uses.end(None).iter().all(|stamp| stamp.wait().is_ok())
+    }
+}

@@ -1,0 +1,96 @@
+//! Streams: a device's queues of work, and how far each has got.
+
+mod queue;
+mod raw;
+mod timeline;
+mod uses;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use queue::{Event, Queue, Word};
+pub(crate) use raw::fill;
+pub(crate) use timeline::{Reach, Stamp, Timeline};
+pub(crate) use uses::{Access, Uses};
+
+use crate::{Error, Place, Result};
+
+/// A device's queue of work, which runs in order while the host goes on. Its back end makes it.
+///
+/// Clones are the same stream. They may be dropped with work pending, and before the stream's buffers.
+#[derive(Clone)]
+pub struct Stream(Arc<Open>);
+
+struct Open(Arc<Timeline>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(queue: impl Queue + 'static, device: u32, reach: Reach) -> Self {
+        Self(Arc::new(Open(Timeline::new(Box::new(queue), device, reach))))
+    }
+
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.0.0
+    }
+
+    /// Whether this is the only handle, and no memory depends on the stream.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.0) == 1 && Arc::strong_count(self.timeline()) == 1
+    }
+
+    /// An error if just one of the stream and the memory is simulated. Simulated addresses may
+    /// coincide with real ones, and a simulated stream writes nothing.
+    pub(crate) fn check_reality(&self, memory_is_simulated: bool) -> Result<()> {
+        if self.timeline().queue.is_simulated() == memory_is_simulated {
+            return Ok(());
+        }
+        Err(Error::Mismatch("simulated streams work on simulated memory, and no others do".into()))
+    }
+
+    /// An error if the place is another device.
+    pub(crate) fn check_place(&self, place: Place) -> Result<()> {
+        if place.is_host_visible() || place == self.place() {
+            return Ok(());
+        }
+        Err(Error::Mismatch(format!("a stream of {} cannot work on the memory of {place}", self.place())))
+    }
+
+    /// The stream's device.
+    pub fn place(&self) -> Place {
+        Place::Device(self.timeline().device)
+    }
+
+    /// The driver's handle, a `CUstream` or `cudaStream_t`, for launching kernels.
+    pub fn handle(&self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.timeline().queue.handle())
+    }
+
+    /// Makes later work on this stream wait for what is queued on another. The host does not wait.
+    pub fn wait_for(&self, other: &Self) -> Result<()> {
+        self.timeline().check_running().and(other.timeline().check_running())?;
+        self.timeline().wait_for(&other.timeline().stamp().recorded()).map_err(Error::Backend)
+    }
+
+    /// Waits for everything that is queued.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline().check_running()?;
+        self.timeline().stamp().recorded().wait().map_err(Error::Backend)
+    }
+}
+
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../../../../docs/gpu.md")]
+struct Manual;
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({:p}, {})", self.handle(), self.place())
+    }
+}

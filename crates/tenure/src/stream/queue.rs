@@ -1,0 +1,68 @@
+//! What a back end provides for a stream.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// A device's queue of work, which runs in order.
+pub(crate) trait Queue: Send + Sync {
+    /// The driver's handle.
+    fn handle(&self) -> usize;
+
+    /// Whether work is being captured in a graph instead of run.
+    fn is_capturing(&self) -> io::Result<bool>;
+
+    /// An event for the work queued so far. It fails during a capture.
+    fn record(&self) -> io::Result<Arc<dyn Event>>;
+
+    /// Makes later work wait for an event of any queue.
+    fn wait_for(&self, event: &dyn Event) -> io::Result<()>;
+
+    /// Waits for all of the device's work, with no call on this queue, which may be gone.
+    fn synchronize_device(&self) -> io::Result<()>;
+
+    /// Queues a copy. `between` has the devices of `to` and `from`, if both lie on one.
+    ///
+    /// # Safety
+    /// The ranges are apart, and until it has run they stay valid and nothing conflicts with it.
+    unsafe fn copy(
+        &self,
+        to: NonNull<u8>,
+        from: NonNull<u8>,
+        bytes: usize,
+        between: Option<[u32; 2]>,
+    ) -> io::Result<()>;
+
+    /// Queues the setting of `count` aligned words.
+    ///
+    /// # Safety
+    /// As for [`Queue::copy`].
+    unsafe fn set(&self, at: NonNull<u8>, word: Word, count: usize) -> io::Result<()>;
+
+    /// Whether it works on addresses that lead nowhere.
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    /// Whether its events stay valid after [`Queue::close`].
+    fn events_outlive_it(&self) -> bool;
+
+    /// The last call, apart from [`Queue::synchronize_device`].
+    fn close(&self);
+}
+
+/// A point in a queue.
+pub(crate) trait Event: Any + Send + Sync {
+    fn is_done(&self) -> io::Result<bool>;
+
+    fn wait(&self) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(crate) enum Word {
+    Byte(u8),
+    Quad(u32),
+}
