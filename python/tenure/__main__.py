@@ -3,6 +3,7 @@
 usage: python -m tenure [OPTION ...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]
 
   --limit SIZE   the most memory that each process's pool may hold, such as 4GiB
+  --cuda         also put PyTorch's CUDA tensors on tenure's pool for each device
   --report       print each process's figures to standard error when it ends
   --trace FILE   record a trace for `tenure replay`; a child adds its process id to the name
 """
@@ -14,7 +15,7 @@ import sys
 from tenure import _install
 
 VALUES = {"--limit": "TENURE_LIMIT", "--trace": "TENURE_TRACE"}
-FLAGS = {"--report": "TENURE_REPORT"}
+FLAGS = {"--cuda": "TENURE_CUDA", "--report": "TENURE_REPORT"}
 
 
 def refuse(reason: str) -> None:

@@ -17,7 +17,11 @@ _closes = False
 
 
 def install(
-    *, limit: int | str | None = None, report: bool = False, trace: str | os.PathLike[str] | None = None
+    *,
+    limit: int | str | None = None,
+    report: bool = False,
+    trace: str | os.PathLike[str] | None = None,
+    cuda: bool = False,
 ) -> None:
     """Put PyTorch's CPU tensors, ONNX Runtime's sessions and NumPy's arrays on the default pool.
 
@@ -27,6 +31,7 @@ def install(
     limit: the most memory that the pool may hold, in bytes or as text such as "4GiB".
     report: print the pool's figures to standard error at exit.
     trace: record to this file, for `tenure replay`. A child adds its process id to the name.
+    cuda: also put PyTorch's CUDA tensors on each device's pool. It must come before CUDA's first use.
     """
     pool = _native.default_pool()
     if limit is not None:
@@ -38,6 +43,11 @@ def install(
         os.environ.update({"TENURE_REPORT": "1"} if report else {}, **{"TENURE_TRACE": path} if path else {})
     os.environ["TENURE_INSTALL"] = CHILD
     _hooks.install()
+    if cuda or os.environ.get("TENURE_CUDA", "") not in ("", "0"):
+        from tenure._hooks import torch_cuda
+
+        os.environ["TENURE_CUDA"] = "1"
+        torch_cuda.install()
 
 
 def at_startup() -> None:

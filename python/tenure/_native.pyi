@@ -9,6 +9,9 @@ VERSION: str
 class OutOfMemoryError(MemoryError):
     """A pool could not provide the memory. The message has its figures."""
 
+class NoDeviceError(RuntimeError):
+    """The CUDA driver is missing or too old, or has no such device. The message says which."""
+
 @final
 class Pool:
     """A thread-safe pool. Sizes are bytes, or text such as "512MiB"."""
@@ -17,14 +20,23 @@ class Pool:
         cls,
         backend: str = "host",
         *,
+        device: int = 0,
         limit: int | str | None = None,
         cache_limit: int | str | None = None,
         decay: float | None = 10.0,
     ) -> Self:
-        """backend is "host", "heap" or "simulated". Memory idle for `decay` seconds is given back."""
+        """backend is "host", "heap", "pinned", or "cuda" with a device's number.
 
-    def allocate(self, size: int | str, *, align: int = 1, zeroed: bool = False) -> Buffer:
-        """A buffer of bytes, at least 64-byte aligned. Unless zeroed, its contents are arbitrary."""
+        Memory idle for `decay` seconds is given back.
+        """
+
+    def allocate(
+        self, size: int | str, *, align: int = 1, zeroed: bool = False, stream: Stream | None = None
+    ) -> Buffer:
+        """A buffer of bytes, at least 64-byte aligned. Unless zeroed, its contents are arbitrary.
+
+        On a stream, neither this nor dropping the buffer waits for the device.
+        """
 
     def stats(self) -> Stats: ...
     def reset_peaks(self) -> None: ...
@@ -56,7 +68,7 @@ class Recording:
 
 @final
 class Buffer:
-    """A share of some memory, with the buffer protocol and DLPack. Nothing here copies."""
+    """A share of some memory, with the buffer protocol and DLPack. Only `copy_from` copies."""
 
     @staticmethod
     def adopt(owner: _Exporter) -> Buffer:
@@ -71,6 +83,15 @@ class Buffer:
 
     def slice(self, start: int, stop: int) -> Buffer:
         """A range of the bytes."""
+
+    def copy_from(self, source: Buffer) -> None:
+        """Copy from a buffer of the same size in any place, and wait for that."""
+
+    def fill(self, pattern: bytes) -> None:
+        """Repeat the bytes over the buffer, in any place, and wait for that."""
+
+    def mark_used_by(self, stream: Stream) -> None:
+        """Keep the memory from reuse until the work that is on the stream when it is freed has run."""
 
     @property
     def address(self) -> int: ...
@@ -98,6 +119,35 @@ class Buffer:
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 @final
+class Stream:
+    """A CUDA stream. Work on a buffer follows that of the other streams which have used it."""
+
+    def __new__(cls, device: int = 0) -> Self:
+        """A new stream, which does not wait for the default one."""
+
+    @staticmethod
+    def wrap(handle: int, device: int = 0) -> Stream:
+        """Another library's stream, such as `torch.cuda.Stream().cuda_stream`; 0 is the default one.
+
+        It must exist for as long as the result, or a buffer that has used it, does.
+        """
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Queue a copy. A view of either buffer that is taken later waits for it."""
+
+    def fill(self, buffer: Buffer, pattern: bytes) -> None:
+        """Queue the repeating of the bytes over a pinned or device buffer."""
+
+    def wait_for(self, other: Stream) -> None:
+        """Make later work wait for what is queued on another stream. The host does not wait."""
+
+    def synchronize(self) -> None: ...
+    @property
+    def handle(self) -> int: ...
+    @property
+    def place(self) -> str: ...
+
+@final
 class Stats:
     """A pool's figures at one moment. They are read-only."""
 
@@ -114,6 +164,7 @@ class Stats:
     backend_moves: int
     moved_bytes: int
     invalid_frees: int
+    stream_waits: int
     frameworks: dict[str, FrameworkStats]
     """By module name. Only `tenure.stats()` fills this in."""
 
@@ -130,6 +181,15 @@ class FrameworkStats:
 def default_pool() -> Pool:
     """The pool behind the hooks."""
 
+def device_pool(number: int = 0) -> Pool:
+    """The process's pool for a CUDA device, which the PyTorch plug-in uses."""
+
+def pinned_pool() -> Pool:
+    """The process's pool of page-locked host memory."""
+
+def device_count() -> int:
+    """How many devices the CUDA driver finds."""
+
 def stats() -> Stats:
     """The default pool's figures, and each framework's."""
 
@@ -142,5 +202,6 @@ def note_hook(name: str, reason: str | None) -> None: ...
 def hook_numpy(api: object) -> None: ...
 def take_numpy_failure() -> str | None: ...
 def hook_torch() -> None: ...
+def torch_cuda_functions() -> tuple[int, int, int, int, int]: ...
 def trim_malloc() -> None: ...
 def unhook_onnxruntime() -> None: ...

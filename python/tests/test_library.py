@@ -43,8 +43,6 @@ def test_a_pool_counts_limits_trims_and_records(tmp_path):
         (ValueError, "does not fill", lambda: tenure.Pool().allocate(0).view("int32", [0, 1 << 62, 8])),
         (ValueError, "not aligned", lambda: tenure.Pool().allocate(8).slice(1, 5).view("int32")),
         (ValueError, "not within", lambda: tenure.Pool().allocate(8).slice(1, 9)),
-        (BufferError, "device 0", lambda: memoryview(tenure.Pool("simulated").allocate(8))),
-        (BufferError, "device 0", lambda: tenure.Pool("simulated").allocate(8).__dlpack__()),
         (BufferError, "contiguous", lambda: tenure.Buffer.adopt(numpy.ones(8)[::2])),
         (BufferError, "contiguous", lambda: tenure.Buffer.from_dlpack(torch.ones(2, 3).T)),
     ],

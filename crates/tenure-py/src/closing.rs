@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use tenure::{Pool, Recording};
 
 use crate::errors::OrRaise;
-use crate::hooks::FRAMEWORKS;
+use crate::hooks::{FRAMEWORKS, torch_cuda};
 use crate::pool::{default_pool, trace_file};
 use crate::stats::Stats;
 use crate::termination;
@@ -64,6 +64,9 @@ pub fn close() {
     let mut text = String::new();
     if closing.report && !is_idle {
         text += &format!("tenure, process {}: {}\n", closing.process, Stats::with_frameworks(&closing.pool));
+        for pool in torch_cuda::pools() {
+            text += &format!("  {}: {}\n", pool.place(), Stats::new(pool.stats(), Vec::new()));
+        }
     }
     if let Some((path, recording)) = closing.trace {
         match recording.finish() {

@@ -5,6 +5,12 @@ use pyo3::{PyErr, PyResult, create_exception};
 use tenure::Error;
 
 create_exception!(tenure, OutOfMemoryError, PyMemoryError, "A pool could not provide the memory.");
+create_exception!(
+    tenure,
+    NoDeviceError,
+    PyRuntimeError,
+    "The CUDA driver is missing or too old, or has no such device."
+);
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -17,7 +23,10 @@ impl<T> OrRaise<T> for tenure::Result<T> {
                 Error::OutOfMemory(_) | Error::TooLarge => OutOfMemoryError::new_err,
                 Error::NotOnHost(_) => PyBufferError::new_err,
                 Error::Backend(_) => PyOSError::new_err,
-                Error::AlreadyRecording => PyRuntimeError::new_err,
+                Error::NoDriver(_) | Error::OldDriver { .. } | Error::NoDevice { .. } => {
+                    NoDeviceError::new_err
+                }
+                Error::AlreadyRecording | Error::Capturing => PyRuntimeError::new_err,
                 _ => PyValueError::new_err,
             };
             raise(error.to_string())

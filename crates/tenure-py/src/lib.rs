@@ -4,6 +4,7 @@
 mod arguments;
 mod buffer;
 mod closing;
+mod cuda;
 mod errors;
 mod hooks;
 mod pool;
@@ -17,11 +18,13 @@ mod _native {
     #[pymodule_export]
     use crate::closing::{close, open, step};
     #[pymodule_export]
-    use crate::errors::OutOfMemoryError;
+    use crate::cuda::{Stream, device_count, device_pool, pinned_pool};
+    #[pymodule_export]
+    use crate::errors::{NoDeviceError, OutOfMemoryError};
     #[pymodule_export]
     use crate::hooks::{
         note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::unhook_onnxruntime,
-        torch::hook_torch, trim_malloc,
+        torch::hook_torch, torch_cuda::torch_cuda_functions, trim_malloc,
     };
     #[pymodule_export]
     use crate::pool::{Pool, Recording, default_pool};

@@ -8,11 +8,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
-use tenure::backend::{Heap, Simulated};
+use tenure::backend::{Cuda, Heap, Pinned};
 use tenure::{Manager, PoolBuilder, Request};
 
 use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
+use crate::cuda::Stream;
 use crate::errors::OrRaise;
 use crate::stats::Stats;
 
@@ -30,9 +31,10 @@ pub fn default_pool() -> PyResult<Pool> {
 #[pymethods]
 impl Pool {
     #[new]
-    #[pyo3(signature = (backend = "host", *, limit = None, cache_limit = None, decay = Some(10.0)))]
+    #[pyo3(signature = (backend = "host", *, device = 0, limit = None, cache_limit = None, decay = Some(10.0)))]
     fn new(
         backend: &str,
+        device: u32,
         limit: Option<Size>,
         cache_limit: Option<Size>,
         decay: Option<f64>,
@@ -40,10 +42,11 @@ impl Pool {
         let builder = match backend {
             "host" => PoolBuilder::default(),
             "heap" => tenure::Pool::builder(Heap::new()),
-            "simulated" => tenure::Pool::builder(Simulated::new(usize::MAX)),
+            "cuda" => tenure::Pool::builder(Cuda::new(device).or_raise()?),
+            "pinned" => tenure::Pool::builder(Pinned::new().or_raise()?),
             _ => {
                 return Err(PyValueError::new_err(format!(
-                    "no back end is named {backend:?}: expected host, heap or simulated"
+                    "no back end is named {backend:?}: expected host, heap, cuda or pinned"
                 )));
             }
         };
@@ -52,10 +55,22 @@ impl Pool {
         builder.limit(limit).cache_limit(cache_limit).decay(decay).build().map(Self).or_raise()
     }
 
-    #[pyo3(signature = (size, *, align = 1, zeroed = false))]
-    fn allocate(&self, py: Python<'_>, size: Size, align: usize, zeroed: bool) -> PyResult<Buffer> {
-        let buffer =
-            py.detach(|| self.0.allocate(Request::new(size.0).align(align).zeroed(zeroed))).or_raise()?;
+    #[pyo3(signature = (size, *, align = 1, zeroed = false, stream = None))]
+    fn allocate(
+        &self,
+        py: Python<'_>,
+        size: Size,
+        align: usize,
+        zeroed: bool,
+        stream: Option<&Stream>,
+    ) -> PyResult<Buffer> {
+        let request = Request::new(size.0).align(align).zeroed(zeroed);
+        let buffer = py
+            .detach(|| match stream {
+                Some(stream) => self.0.allocate_on(request, &stream.0),
+                None => self.0.allocate(request),
+            })
+            .or_raise()?;
         Ok(Buffer::of_bytes(buffer.into_shared(), true))
     }
 

@@ -24,6 +24,7 @@ pub struct Stats {
     backend_moves: u64,
     moved_bytes: u64,
     invalid_frees: u64,
+    stream_waits: u64,
     frameworks: BTreeMap<&'static str, FrameworkStats>,
 }
 
@@ -59,6 +60,7 @@ impl Stats {
             backend_moves: pool.backend_moves,
             moved_bytes: pool.moved_bytes,
             invalid_frees: pool.invalid_frees,
+            stream_waits: pool.stream_waits,
             frameworks: frameworks.into_iter().collect(),
         }
     }
@@ -66,7 +68,11 @@ impl Stats {
     pub fn with_frameworks(pool: &tenure::Pool) -> Self {
         Self::new(
             pool.stats(),
-            FRAMEWORKS.iter().map(|framework| (framework.name, framework.stats())).collect(),
+            FRAMEWORKS
+                .iter()
+                .filter(|framework| framework.is_reported())
+                .map(|framework| (framework.name, framework.stats()))
+                .collect(),
         )
     }
 }

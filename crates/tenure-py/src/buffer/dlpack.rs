@@ -117,6 +117,8 @@ struct Exported<M> {
 pub fn device(buffer: &Buffer) -> PyResult<(i32, i32)> {
     match buffer.memory.place() {
         Place::Host => Ok((CPU, 0)),
+        Place::Pinned => Ok((PINNED, 0)),
+        Place::Device(number) => Ok((CUDA, number as i32)),
         place => Err(PyBufferError::new_err(format!("the memory of {place} cannot be exported"))),
     }
 }

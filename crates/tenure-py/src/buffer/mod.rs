@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tenure::SharedBuffer;
 
+use crate::cuda::{self, Stream};
 use crate::errors::OrRaise;
 use element::{BYTE, ELEMENTS, Element};
 
@@ -21,7 +22,7 @@ const MAX_DIMENSIONS: usize = 64;
 pub struct Buffer {
     /// Python writes to it through its address, so Rust never takes a slice of it.
     pub memory: SharedBuffer,
-    writable: bool,
+    pub writable: bool,
     element: &'static Element,
     /// The values lie in C order, and fill the memory exactly.
     shape: Vec<isize>,
@@ -57,7 +58,8 @@ impl Buffer {
 
     #[staticmethod]
     fn from_dlpack(tensor: &Bound<'_, PyAny>) -> PyResult<Self> {
-        dlpack::import(tensor)
+        let buffer = dlpack::import(tensor)?;
+        cuda::note_producer(&buffer.memory).map(|()| buffer)
     }
 
     #[pyo3(signature = (dtype, shape = None))]
@@ -84,6 +86,18 @@ impl Buffer {
 
     fn slice(&self, start: usize, stop: usize) -> PyResult<Self> {
         Ok(Self::of_bytes(self.memory.slice(start..stop).or_raise()?, self.writable))
+    }
+
+    fn mark_used_by(&self, stream: &Stream) {
+        self.memory.mark_used_by(&stream.0);
+    }
+
+    fn copy_from(&self, py: Python<'_>, source: &Self) -> PyResult<()> {
+        cuda::copy_now(py, self, source)
+    }
+
+    fn fill(&self, py: Python<'_>, pattern: &[u8]) -> PyResult<()> {
+        cuda::fill_now(py, self, pattern)
     }
 
     #[getter]
@@ -125,12 +139,12 @@ impl Buffer {
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
-        stream: Option<Bound<'py, PyAny>>,
+        stream: Option<isize>,
         max_version: Option<(u32, u32)>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let _ = stream;
+        cuda::hand_to_consumer(py, &self.memory, stream)?;
         dlpack::export(py, self, max_version.is_some_and(|(major, _)| major >= 1), dl_device, copy)
     }
 

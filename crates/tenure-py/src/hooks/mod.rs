@@ -7,6 +7,8 @@ pub mod numpy;
 pub mod onnxruntime;
 pub mod throw;
 pub mod torch;
+pub mod torch_cuda;
+mod torch_error;
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -20,7 +22,8 @@ use tenure::{Manager, Place, Pool, Request};
 
 use crate::stats::FrameworkStats;
 
-pub static FRAMEWORKS: [&Framework; 3] = [&numpy::NUMPY, &onnxruntime::ONNXRUNTIME, &torch::TORCH];
+pub static FRAMEWORKS: [&Framework; 4] =
+    [&numpy::NUMPY, &onnxruntime::ONNXRUNTIME, &torch::TORCH, &torch_cuda::TORCH_CUDA];
 
 const STRIPES: usize = 16;
 
@@ -64,6 +67,11 @@ impl Framework {
             trim_malloc();
         }
         block.as_ptr().cast()
+    }
+
+    /// The CUDA plug-in is opt-in, and is mentioned only once it has been tried.
+    pub fn is_reported(&self) -> bool {
+        self.name != torch_cuda::TORCH_CUDA.name || self.outcome.lock().is_ok_and(|outcome| outcome.is_some())
     }
 
     pub fn reset_counts(&self) {
