@@ -16,6 +16,14 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// A file's name as a heading. A long path keeps its end, which says the most.
+pub fn heading(name: &str, left: f64) -> String {
+    const FITS: usize = 80;
+    let start = name.char_indices().nth_back(FITS).map_or(0, |(start, _)| start);
+    let (cut, end) = (if start > 0 { "…" } else { "" }, Escaped(&name[start..]));
+    format!(r#"<text x="{left}" y="24" font-size="16" font-weight="bold">{cut}{end}</text>"#)
+}
+
 /// From 0 up to `most`, a few round numbers of bytes.
 pub fn byte_ticks(most: u64) -> impl Iterator<Item = u64> {
     let step = (most / 8 + 1).next_power_of_two();

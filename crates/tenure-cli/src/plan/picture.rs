@@ -8,7 +8,7 @@ use tenure::plan::{Plan, Problem, Usage};
 
 use super::density::{Density, Rectangle};
 use crate::output::count;
-use crate::svg::{Escaped, byte_ticks, count_ticks};
+use crate::svg::{Escaped, byte_ticks, count_ticks, heading};
 
 const LEFT: f64 = 84.0;
 const TOP: f64 = 64.0;
@@ -40,16 +40,16 @@ pub fn draw(
         lifetimes.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..1);
     let picture = Picture { problem, lifetimes, plan, times };
     let (mut shapes, shaded) = picture.split_by_area();
-    let (name, width, height) = (Escaped(name), LEFT + WIDTH + 36.0, TOP + HEIGHT + 56.0);
+    let (title, width, height) = (Escaped(name), LEFT + WIDTH + 36.0, TOP + HEIGHT + 56.0);
     writeln!(
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">"#
     )?;
     writeln!(
         out,
-        r#"<title>{name}</title><style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>"#
+        r#"<title>{title}</title><style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>"#
     )?;
-    writeln!(out, r#"<text x="{LEFT}" y="24" font-size="16" font-weight="bold">{name}</text>"#)?;
+    writeln!(out, "{}", heading(name, LEFT))?;
     writeln!(out, r#"<text x="{LEFT}" y="46">{}</text>"#, picture.caption(shaded.len()))?;
     writeln!(out, r#"<g transform="translate({LEFT} {TOP})">"#)?;
     picture.axes(out)?;

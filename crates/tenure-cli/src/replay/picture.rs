@@ -7,7 +7,7 @@ use tenure_formats::trace::{Event, Trace};
 
 use super::measure::Figures;
 use crate::output::count;
-use crate::svg::{Escaped, byte_ticks, count_ticks};
+use crate::svg::{Escaped, byte_ticks, count_ticks, heading};
 
 const LEFT: f64 = 84.0;
 const TOP: f64 = 64.0;
@@ -27,14 +27,14 @@ pub fn draw(out: &mut dyn Write, name: &str, trace: &Trace, tenure: &Figures) ->
         let stairs = samples.iter().map(|&(row, bytes)| format!("V{:.1}H{:.1}", y(bytes), x(row)));
         [format!("M{LEFT} {}", y(0))].into_iter().chain(stairs).collect()
     };
-    let (right, bottom, name) = (x(rows), y(0), Escaped(name));
+    let (right, bottom, title) = (x(rows), y(0), Escaped(name));
 
     writeln!(
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1000 480" font-family="sans-serif" font-size="13">"#
     )?;
-    writeln!(out, r#"<title>{name}</title><rect width="1000" height="480" fill="white"/>"#)?;
-    writeln!(out, r#"<text x="{LEFT}" y="24" font-size="16" font-weight="bold">{name}</text>"#)?;
+    writeln!(out, r#"<title>{title}</title><rect width="1000" height="480" fill="white"/>"#)?;
+    writeln!(out, "{}", heading(name, LEFT))?;
     for (at, colour, label, peak) in
         [(LEFT, LIVE, "live", trace.peak_live_bytes), (LEFT + 220.0, RESERVED, "reserved", peak_reserved)]
     {
