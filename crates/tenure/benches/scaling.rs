@@ -3,69 +3,89 @@
 //! Each figure is the best of several rounds, which alternate so that noise hits all alike.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
-use tenure::{Buffer, Pool, PoolBuilder};
+use tenure::{Pool, PoolBuilder};
 
 const ROUNDS: usize = 7;
-const PAIRS: usize = 2_000_000;
+const PAIRS: usize = 200_000;
+const LIVE: [usize; 3] = [1000, 10_000, 100_000];
 
 /// Live blocks, of which a random one is replaced again and again.
-struct Churn<'a> {
-    pool: &'a Pool,
-    live: Vec<Option<Buffer>>,
+struct Churn<B, A> {
+    allocate: A,
+    live: Vec<Option<B>>,
     sizes: Vec<usize>,
     random: fastrand::Rng,
 }
 
-impl<'a> Churn<'a> {
-    fn new(pool: &'a Pool, blocks: usize, sizes: &std::ops::Range<usize>) -> Self {
+impl<B, A: Fn(usize) -> B> Churn<B, A> {
+    fn new(allocate: A, blocks: usize, sizes: &Range<usize>) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
         let sizes: Vec<usize> = (0..1024).map(|_| random.usize(sizes.clone())).collect();
-        let live = (0..blocks).map(|index| pool.allocate(sizes[index % 1024]).ok()).collect();
-        Self { pool, live, sizes, random }
+        let live = (0..blocks).map(|index| Some(allocate(sizes[index % 1024]))).collect();
+        let mut churn = Self { allocate, live, sizes, random };
+        // This leaves holes all over, and the first blocks of the list anywhere among the others.
+        churn.run(blocks, 3 * blocks);
+        churn.random.shuffle(&mut churn.live);
+        churn
     }
 
-    /// Nanoseconds for each allocate and free.
-    fn run(&mut self, pairs: usize) -> f64 {
+    /// Nanoseconds for each allocate and free, among the first `changing` blocks.
+    fn run(&mut self, changing: usize, pairs: usize) -> f64 {
         let start = Instant::now();
         for index in 0..pairs {
-            let place = self.random.usize(..self.live.len());
+            let place = self.random.usize(..changing);
             self.live[place] = None;
-            self.live[place] =
-                Some(black_box(self.pool.allocate(self.sizes[index % 1024]).expect("there is memory")));
+            self.live[place] = Some(black_box((self.allocate)(self.sizes[index % 1024])));
         }
         start.elapsed().as_secs_f64() * 1e9 / pairs as f64
     }
 }
 
-fn best_of_rounds(mut measure: impl FnMut(usize) -> f64) -> [f64; 2] {
-    (0..ROUNDS).fold([f64::MAX; 2], |best, _| [0, 1].map(|case| best[case].min(measure(case))))
+fn best_of_rounds<const N: usize>(mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
+    (0..ROUNDS).fold([f64::MAX; N], |best, _| std::array::from_fn(|case| best[case].min(measure(case))))
 }
 
-fn main() -> tenure::Result<()> {
-    let (small, large) = (1..2048, 4 << 10..512 << 10);
-    let pool = PoolBuilder::default().build()?;
+fn from_pool(pool: Pool) -> impl Fn(usize) -> tenure::Buffer + Clone {
+    move |size| pool.allocate(size).expect("there is memory")
+}
+
+fn new_pool() -> Pool {
+    PoolBuilder::default().build().expect("there is memory")
+}
+
+fn by_threads(sizes: &Range<usize>) {
+    let allocate = from_pool(new_pool());
     let [one, two] = best_of_rounds(|case| {
         let (threads, start) = (case + 1, Instant::now());
-        std::thread::scope(|scope| {
-            (0..threads).for_each(|_| drop(scope.spawn(|| Churn::new(&pool, 64, &small).run(PAIRS))))
-        });
-        start.elapsed().as_secs_f64() * 1e9 / (threads * PAIRS) as f64
+        let work = || Churn::new(&allocate, 64, sizes).run(64, 10 * PAIRS);
+        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        start.elapsed().as_secs_f64() * 1e9 / (threads * 10 * PAIRS) as f64
     });
-    println!("small blocks: {one:.1} ns a pair on one thread; two threads reach {:.2} × its rate", one / two);
+    println!(
+        "Small blocks take {one:.0} ns on one thread, and two threads reach {:.2} × its rate.",
+        one / two
+    );
+}
 
+/// Where all blocks change, the records of the larger sets no longer fit the processor's caches.
+fn by_live_blocks<B, A: Fn(usize) -> B>(label: &str, allocator: impl Fn() -> A, sizes: &Range<usize>) {
+    let mut churns = LIVE.map(|blocks| Churn::new(allocator(), blocks, sizes));
+    let cells = [[LIVE[0]; 3], LIVE].map(|changing| {
+        let [few, more, most] = best_of_rounds(|case| churns[case].run(changing[case], PAIRS));
+        format!("{few:.0}, {more:.0}, {most:.0}")
+    });
+    println!("| {label} | {} |", cells.join(" | "));
+}
+
+fn main() {
+    let (small, large) = (1..2048, 4 << 10..512 << 10);
+    by_threads(&small);
+    println!("\n| ns with {LIVE:?} live | {} of them change | all change |\n|---|---|---|", LIVE[0]);
     for (name, sizes) in [("small", small), ("large", large)] {
-        for blocks in [1000, 10_000] {
-            let pools = [PoolBuilder::default().build()?, PoolBuilder::default().build()?];
-            let mut churns =
-                [Churn::new(&pools[0], blocks, &sizes), Churn::new(&pools[1], 10 * blocks, &sizes)];
-            let [few, many] = best_of_rounds(|case| churns[case].run(PAIRS / 4));
-            println!(
-                "{name} blocks: {few:.1} ns a pair with {blocks} live; ten times as many cost {:.2} ×",
-                many / few
-            );
-        }
+        by_live_blocks(&format!("tenure, {name}"), || from_pool(new_pool()), &sizes);
+        by_live_blocks(&format!("system, {name}"), || Vec::<u8>::with_capacity, &sizes);
     }
-    Ok(())
 }
