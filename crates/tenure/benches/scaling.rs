@@ -1,6 +1,6 @@
 //! How the cost of a call changes with threads and with live blocks: `cargo bench -p tenure --bench scaling`.
 //!
-//! Each figure is the best of several rounds, which alternate so that noise hits all alike.
+//! Each figure is the median of several rounds, which alternate so that noise hits all alike.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use tenure::{Pool, PoolBuilder};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
 const PAIRS: usize = 200_000;
 const LIVE: [usize; 3] = [1000, 10_000, 100_000];
 
@@ -21,8 +21,8 @@ struct Churn<B, A> {
 }
 
 impl<B, A: Fn(usize) -> B> Churn<B, A> {
-    fn new(allocate: A, blocks: usize, sizes: &Range<usize>) -> Self {
-        let mut random = fastrand::Rng::with_seed(1);
+    fn new(allocate: A, blocks: usize, sizes: &Range<usize>, seed: usize) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed as u64);
         let sizes: Vec<usize> = (0..1024).map(|_| random.usize(sizes.clone())).collect();
         let live = (0..blocks).map(|index| Some(allocate(sizes[index % 1024]))).collect();
         let mut churn = Self { allocate, live, sizes, random };
@@ -44,8 +44,12 @@ impl<B, A: Fn(usize) -> B> Churn<B, A> {
     }
 }
 
-fn best_of_rounds<const N: usize>(mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
-    (0..ROUNDS).fold([f64::MAX; N], |best, _| std::array::from_fn(|case| best[case].min(measure(case))))
+fn median_of_rounds<const N: usize>(mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
+    let mut rounds: [[f64; N]; ROUNDS] = std::array::from_fn(|_| std::array::from_fn(&mut measure));
+    std::array::from_fn(|case| {
+        rounds.sort_by(|a, b| a[case].total_cmp(&b[case]));
+        rounds[ROUNDS / 2][case]
+    })
 }
 
 fn from_pool(pool: Pool) -> impl Fn(usize) -> tenure::Buffer + Clone {
@@ -58,10 +62,10 @@ fn new_pool() -> Pool {
 
 fn by_threads(sizes: &Range<usize>) {
     let allocate = from_pool(new_pool());
-    let [one, two] = best_of_rounds(|case| {
+    let [one, two] = median_of_rounds(|case| {
         let (threads, start) = (case + 1, Instant::now());
-        let work = || Churn::new(&allocate, 64, sizes).run(64, 10 * PAIRS);
-        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        let work = |seed| Churn::new(&allocate, 64, sizes, seed).run(64, 10 * PAIRS);
+        std::thread::scope(|scope| (0..threads).for_each(|seed| drop(scope.spawn(move || work(seed)))));
         start.elapsed().as_secs_f64() * 1e9 / (threads * 10 * PAIRS) as f64
     });
     println!(
@@ -72,9 +76,9 @@ fn by_threads(sizes: &Range<usize>) {
 
 /// Where all blocks change, the records of the larger sets no longer fit the processor's caches.
 fn by_live_blocks<B, A: Fn(usize) -> B>(label: &str, allocator: impl Fn() -> A, sizes: &Range<usize>) {
-    let mut churns = LIVE.map(|blocks| Churn::new(allocator(), blocks, sizes));
+    let mut churns = LIVE.map(|blocks| Churn::new(allocator(), blocks, sizes, 0));
     let cells = [[LIVE[0]; 3], LIVE].map(|changing| {
-        let [few, more, most] = best_of_rounds(|case| churns[case].run(changing[case], PAIRS));
+        let [few, more, most] = median_of_rounds(|case| churns[case].run(changing[case], PAIRS));
         format!("{few:.0}, {more:.0}, {most:.0}")
     });
     println!("| {label} | {} |", cells.join(" | "));

@@ -10,9 +10,11 @@ use crate::sys::Records;
 
 /// The most bytes in one cache.
 pub(super) const MAX_BYTES: usize = 1 << 20;
-/// Shelves for spans. Sizes share them by hash, one size at a time.
-const SPAN_SHELVES: usize = 32;
-const SHELVES: usize = CLASSES + SPAN_SHELVES;
+/// After a shelf for each class comes one for slots of other caches' slabs, on their way back.
+const FOREIGN: usize = CLASSES;
+/// The rest are for spans. Sizes share them by hash, one size at a time.
+const SPANS: usize = FOREIGN + 1;
+const SHELVES: usize = 64;
 const SHELF_BLOCKS: usize = 31;
 /// Slots come from the store in batches of at most this many bytes.
 const BATCH_BYTES: usize = 4096;
@@ -32,8 +34,8 @@ impl Key {
 
     #[inline]
     pub fn span(size: usize) -> Self {
-        let hash = (size as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SPAN_SHELVES.ilog2());
-        Self { shelf: CLASSES + hash as usize, size }
+        let hash = (size as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+        Self { shelf: SPANS + ((hash as usize * (SHELVES - SPANS)) >> 16), size }
     }
 }
 
@@ -45,6 +47,8 @@ struct Shelf {
 }
 
 pub(super) struct Cache {
+    /// Which slabs are its own.
+    pub owner: u16,
     /// Empty until first use.
     shelves: Records<Shelf>,
     /// A bit for each shelf that may have blocks.
@@ -60,9 +64,24 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    pub fn new(capacity: usize) -> Self {
-        let shelves = Records::new_in(System);
-        Self { shelves, stocked: 0, room: capacity, tally: Tally::default(), leases: 0, orphaned: false }
+    pub fn new(index: usize, capacity: usize) -> Self {
+        let (shelves, owner) = (Records::new_in(System), if capacity > 0 { index as u16 } else { 0 });
+        Self {
+            owner,
+            shelves,
+            stocked: 0,
+            room: capacity,
+            tally: Tally::default(),
+            leases: 0,
+            orphaned: false,
+        }
+    }
+
+    /// Where a freed slot goes. Two threads that kept reusing slots of one slab would fight over the
+    /// cache line that has their tags.
+    #[inline]
+    pub fn key_for(&self, slot: Block, class: Class) -> Key {
+        if slot.owner == self.owner { Key::slot(class) } else { Key { shelf: FOREIGN, size: MAX_SLOT } }
     }
 
     #[inline]
@@ -96,7 +115,7 @@ impl Cache {
                 let keep = if shelf.size == key.size { SHELF_BLOCKS / 2 } else { 0 };
                 self.evict(key.shelf, keep, store, directory);
             }
-            for first_shelf in [CLASSES, 0] {
+            for first_shelf in [FOREIGN, 0] {
                 if key.size > self.room {
                     self.drain_from(first_shelf, store, directory);
                 }
@@ -112,7 +131,7 @@ impl Cache {
         let key = Key::slot(class);
         if self.open() && self.shelves[key.shelf].len == 0 {
             for _ in 0..(BATCH_BYTES.min(self.room) / key.size).min(SHELF_BLOCKS / 2) {
-                let Some(block) = store.take_free_slot(class) else { break };
+                let Some(block) = store.take_free_slot(class, self.owner) else { break };
                 self.put(key, block);
             }
         }
@@ -155,5 +174,5 @@ impl Cache {
 }
 
 fn free(shelf: usize, block: Block, store: &mut Store, directory: &Directory) {
-    if shelf < CLASSES { store.free_slot(block, directory) } else { store.free(block.id) }
+    if shelf < SPANS { store.free_slot(block, directory) } else { store.free(block.id) }
 }

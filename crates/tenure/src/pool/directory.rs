@@ -20,7 +20,16 @@ pub(super) const ADDRESS_BITS: u32 = 48;
 pub(super) struct Block {
     pub start: usize,
     pub id: Id,
-    pub slot: u32,
+    pub slot: u16,
+    /// For a slot that was claimed: the cache that its slab serves.
+    pub owner: u16,
+}
+
+impl Block {
+    #[inline]
+    pub fn span(start: usize, id: Id) -> Self {
+        Self { start, id, slot: 0, owner: 0 }
+    }
 }
 
 /// Who gives a block back. A bare address cannot free a buffer's block.
@@ -46,7 +55,8 @@ pub(super) enum Kind {
 }
 
 /// A cell's entry. From the low bits: an id; for a slab the cell's index in it, for a span its
-/// offset in the cell; a bit for "slab" and one for "span"; a slab's class, or a span's [`tag`].
+/// offset in the cell; a bit for "slab" and one for "span"; a slab's class and owner, or a
+/// span's [`tag`].
 #[derive(Clone, Copy, PartialEq)]
 struct Entry(u64);
 
@@ -55,6 +65,7 @@ impl Entry {
     const SLAB: u64 = 1 << (ID_BITS + Self::POSITION_BITS);
     const SPAN: u64 = Self::SLAB << 1;
     const DETAIL_SHIFT: u32 = ID_BITS + Self::POSITION_BITS + 2;
+    const WITHOUT_OWNER: u64 = (1 << (Self::DETAIL_SHIFT + u8::BITS)) - 1;
 
     #[inline]
     fn new(what: u64, id: Id, position: usize, detail: usize) -> Self {
@@ -93,12 +104,12 @@ impl Directory {
         Self { cells: Table::new(), slots: Table::new() }
     }
 
-    /// `None` if there is no memory for the entries.
-    pub fn add_slab(&self, range: Range<usize>, id: Id, class: Class) -> Option<()> {
+    /// Adds a slab, or changes its owner. `None` if there is no memory for the entries.
+    pub fn set_slab(&self, range: Range<usize>, id: Id, class: Class, owner: usize) -> Option<()> {
         self.slots.make(id as usize * SLOTS)?;
         self.cells.make(range.start / CELL).and(self.cells.make((range.end - 1) / CELL))?;
         for (index, cell) in self.cells_of(range).enumerate() {
-            cell.store(Entry::new(Entry::SLAB, id, index, class.index()).0, Release);
+            cell.store(Entry::new(Entry::SLAB, id, index, class.index() | owner << u8::BITS).0, Release);
         }
         Some(())
     }
@@ -154,10 +165,11 @@ impl Directory {
             if let Some(holder) = claimant {
                 held_by(tag.into(), holder)?;
                 // A second free may race with the reuse of the slab's record for other addresses.
-                (cell.load(Relaxed) == entry.0).then_some(())?;
+                ((cell.load(Relaxed) ^ entry.0) & Entry::WITHOUT_OWNER == 0).then_some(())?;
                 tag_cell.compare_exchange(tag, 0, Acquire, Relaxed).ok()?;
             }
-            return Some((Block { start, id, slot: slot as u32 }, Kind::Slot { class, requested }));
+            let block = Block { start, id, slot: slot as u16, owner: (detail >> u8::BITS) as u16 };
+            return Some((block, Kind::Slot { class, requested }));
         }
         if entry.0 & Entry::SPAN == 0 || position != start % CELL {
             return None;
@@ -168,6 +180,6 @@ impl Directory {
         }
         let kind =
             (detail >> 1).checked_sub(1).map_or(Kind::Stored, |requested| Kind::Cacheable { requested });
-        Some((Block { start, id, slot: 0 }, kind))
+        Some((Block::span(start, id), kind))
     }
 }

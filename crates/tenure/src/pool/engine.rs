@@ -164,14 +164,14 @@ impl Engine {
     ) -> Result<(usize, Range<usize>), Shortage> {
         let (block, zeros) = match order.kind {
             Kind::Slot { class, .. } => {
-                let block = store.take_slot(class, &self.directory, effort)?;
+                let block = store.take_slot(class, cache.owner, &self.directory, effort)?;
                 cache.restock(class, store);
                 (block, 0..0)
             }
             _ => {
                 let placed = store.allocate(order.shape, effort)?;
                 store.set_requested(placed.id, order.requested);
-                (Block { start: placed.start, id: placed.id, slot: 0 }, placed.zeros)
+                (Block::span(placed.start, placed.id), placed.zeros)
             }
         };
         if self.directory.lend(block, order.kind, order.holder).is_none() {
@@ -217,11 +217,11 @@ impl Engine {
     #[inline(always)]
     pub fn take_back(&self, cache: &mut Cache, block: Block, kind: Kind) {
         let (key, requested) = match kind {
-            Kind::Slot { class, requested } => (Key::slot(class), requested),
+            Kind::Slot { class, requested } => (cache.key_for(block, class), requested),
             Kind::Cacheable { requested } => (Key::span(self.round(requested)), requested),
             Kind::Stored => return self.free_to_store(cache, block),
         };
-        self.set_poisoned(block.start, key.size, true);
+        self.set_poisoned(block.start, self.round(requested), true);
         cache.tally.freed(requested);
         if !cache.put(key, block) {
             self.overflow(cache, key, block);

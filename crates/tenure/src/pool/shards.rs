@@ -30,7 +30,10 @@ pub(super) struct Shards {
 
 impl Shards {
     pub fn new(capacity: usize) -> Self {
-        Self { shards: std::array::from_fn(|_| Shard(Lock::new(Cache::new(capacity)))), sweepers: 0.into() }
+        Self {
+            shards: std::array::from_fn(|index| Shard(Lock::new(Cache::new(index, capacity)))),
+            sweepers: 0.into(),
+        }
     }
 
     /// The calling thread's cache.

@@ -44,7 +44,12 @@ impl<T: Zeroed> Table<T> {
 struct Node<T: Zeroed>(AtomicPtr<[T; FAN]>);
 
 impl<T: Zeroed> Node<T> {
-    const LAYOUT: Layout = Layout::new::<[T; FAN]>();
+    /// Narrow entries are grouped by cache line. Arrays of wider ones are left to `calloc`, which
+    /// cannot align but need not touch them.
+    const LAYOUT: Layout = match Layout::new::<[T; FAN]>().align_to(128) {
+        Ok(aligned) if size_of::<T>() < size_of::<u64>() => aligned,
+        _ => Layout::new::<[T; FAN]>(),
+    };
 
     #[inline]
     fn get(&self) -> Option<&[T; FAN]> {

@@ -32,6 +32,21 @@ fn nothing_stays_in_the_caches_of_dead_or_idle_threads() {
 }
 
 #[test]
+fn small_holes_that_threads_leave_serve_another() {
+    let (pool, start) = (host_pool(), Barrier::new(4));
+    let allocate = |count| (0..count).map(|_| pool.allocate(512).unwrap()).collect::<Vec<_>>();
+    let leave_holes = || {
+        start.wait();
+        let mut buffers = allocate(40_000);
+        start.wait();
+        buffers.extract_if(.., |buffer| buffer.address().addr().get() % 4096 == 0).collect::<Vec<_>>()
+    };
+    let _kept = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(leave_holes)).map(|it| it.join()));
+    let (before, _more) = (pool.stats().reserved_bytes, allocate(135_000));
+    assert_eq!(pool.stats().reserved_bytes, before);
+}
+
+#[test]
 fn blocks_pass_between_threads_intact() {
     let pool = host_pool();
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..4).map(|_| mpsc::channel::<(Buffer, u8)>()).unzip();

@@ -102,7 +102,7 @@ impl Store {
         let last_lane = if config.geometry.is_some() { BACKED } else { regions::LAST_LANE };
         Some(Self {
             spans: Spans::new(last_lane)?,
-            slabs: Slabs::new(last_lane.into())?,
+            slabs: Slabs::new()?,
             regions: Records::new_in(System),
             geometry: config.geometry,
             chunk: config.chunk,

@@ -1,4 +1,6 @@
 //! Slabs: spans cut into equal slots for small blocks. An empty slab is freed at once.
+//!
+//! Each slab has an owner: a thread's cache or, where there are none, a stream's lane.
 
 use std::alloc::System;
 
@@ -7,6 +9,7 @@ use super::{Effort, Shape, Store};
 use crate::Shortage;
 use crate::pool::classes::{CLASSES, Class};
 use crate::pool::directory::{Block, CELL, Directory};
+use crate::pool::shards::SHARDS;
 use crate::sys::{Records, records};
 
 const NONE: Id = Id::MAX;
@@ -18,7 +21,7 @@ struct Slab {
     free: u64,
     /// The free bits of an empty slab.
     all: u64,
-    /// Its list: one for each class in each lane. A slab serves one stream, or none.
+    /// Its list: each owner has one for each class.
     list: u32,
     /// The neighbours among its list's slabs with free slots; `next` also links spare records.
     previous: Id,
@@ -29,14 +32,17 @@ pub(super) struct Slabs {
     records: Records<Slab>,
     spare: Id,
     with_room: Records<Id>,
+    /// The caches up to this one have had slabs.
+    last_cache: u16,
 }
 
 impl Slabs {
-    pub fn new(lanes: usize) -> Option<Self> {
+    pub fn new() -> Option<Self> {
         Some(Self {
             records: Records::new_in(System),
             spare: NONE,
-            with_room: records(lanes * CLASSES, NONE)?,
+            with_room: records(SHARDS * CLASSES, NONE)?,
+            last_cache: 0,
         })
     }
 
@@ -81,28 +87,46 @@ impl Slabs {
 
 impl Store {
     #[inline]
-    fn list(&self, class: Class) -> usize {
-        usize::from(self.home - BACKED) * CLASSES + class.index()
+    fn list(&self, class: Class, cache: u16) -> usize {
+        (usize::from(self.home - BACKED) + usize::from(cache)) * CLASSES + class.index()
     }
 
-    /// Takes a free slot, from a new slab if the class has none.
+    /// Takes a free slot, from another slab if the cache's own have none.
     pub fn take_slot(
         &mut self,
         class: Class,
+        cache: u16,
         directory: &Directory,
         effort: Effort,
     ) -> Result<Block, Shortage> {
-        match self.take_free_slot(class) {
-            Some(block) => Ok(block),
-            None => self
-                .add_slab(class, directory, effort)
-                .and_then(|()| self.take_free_slot(class).ok_or(Shortage::Records)),
+        if let Some(block) = self.take_free_slot(class, cache) {
+            return Ok(block);
         }
+        self.slabs.last_cache = self.slabs.last_cache.max(cache);
+        if self.adopt_slab(class, cache, directory, effort).is_none() {
+            self.add_slab(class, cache, directory, effort)?;
+        }
+        self.take_free_slot(class, cache).ok_or(Shortage::Records)
+    }
+
+    /// Takes over another cache's slab that has room. Unless memory is short, that cache keeps one.
+    fn adopt_slab(&mut self, class: Class, cache: u16, directory: &Directory, effort: Effort) -> Option<()> {
+        let spare = |other| {
+            let first = self.slabs.with_room[self.list(class, other)];
+            let second = self.slabs.records.get(first as usize)?.next;
+            if effort == Effort::Squeeze { Some(first) } else { (second != NONE).then_some(second) }
+        };
+        let id = (0..=self.slabs.last_cache).find_map(spare)?;
+        directory.set_slab(self.spans[self.slabs.span_of(id)].range(), id, class, cache.into())?;
+        self.slabs.unlink(id);
+        self.slabs.records[id as usize].list = self.list(class, cache) as u32;
+        self.slabs.link(id);
+        Some(())
     }
 
     #[inline]
-    pub fn take_free_slot(&mut self, class: Class) -> Option<Block> {
-        let id = self.slabs.with_room[self.list(class)];
+    pub fn take_free_slot(&mut self, class: Class, cache: u16) -> Option<Block> {
+        let id = self.slabs.with_room[self.list(class, cache)];
         let slab = self.slabs.records.get_mut(id as usize)?;
         let slot = slab.free.trailing_zeros();
         slab.free &= slab.free - 1;
@@ -110,19 +134,25 @@ impl Store {
         if slab.free == 0 {
             self.slabs.unlink(id);
         }
-        Some(Block { start, id, slot })
+        Some(Block { start, id, slot: slot as u16, owner: cache })
     }
 
-    fn add_slab(&mut self, class: Class, directory: &Directory, effort: Effort) -> Result<(), Shortage> {
+    fn add_slab(
+        &mut self,
+        class: Class,
+        cache: u16,
+        directory: &Directory,
+        effort: Effort,
+    ) -> Result<(), Shortage> {
         let id = self.slabs.next_id().ok_or(Shortage::Records)?;
         let slots = class.slots();
         let placed =
             self.allocate(Shape { size: slots * class.size(), align: CELL, zeroed: false }, effort)?;
-        if directory.add_slab(self.spans[placed.id].range(), id, class).is_none() {
+        if directory.set_slab(self.spans[placed.id].range(), id, class, cache.into()).is_none() {
             self.free(placed.id);
             return Err(Shortage::Records);
         }
-        let list = self.list(class) as u32;
+        let list = self.list(class, cache) as u32;
         let slab = &mut self.slabs.records[id as usize];
         let all = u64::MAX >> (64 - slots);
         self.slabs.spare = slab.next;
