@@ -111,6 +111,23 @@ def test_the_overlap_is_as_close_as_it_can_be(kind):
     assert outputs(model.finish(y)) != outputs(content)
 
 
+@pytest.mark.parametrize("count", [48, 1008])
+@pytest.mark.parametrize(
+    ("kind", "source", "target", "width"),
+    [
+        ("QUANTIZE", "float32", "int8", 4),
+        ("QUANTIZE", "int16", "int8", 2),
+        ("QUANTIZE", "int8", "int16", 2),
+        ("DEQUANTIZE", "int8", "float32", 4),
+    ],
+)
+def test_a_conversion_needs_only_its_wider_side(kind, source, target, width, count):
+    model = Model()
+    x = model.main.input([1, count], source)
+    content = model.finish(model.main.add(kind, [x], [model.main.tensor([1, count], target, scale=0.07)]))
+    assert head_bytes(embed(content, *REFERENCE)[0]) == count * width < head_bytes(embed(content)[0])
+
+
 def random_network(seed):
     """Branches, skip connections, and kernels with scratch."""
     rng, model = random.Random(seed), Model()

@@ -111,7 +111,10 @@ impl<'a> Kernel<'a> {
             "ADD" | "SUB" | "MUL" | "DIV" | "MINIMUM" | "MAXIMUM" | "SQUARED_DIFFERENCE" | "PRELU"
             | "RELU" | "RELU6" | "LEAKY_RELU" | "ELU" | "LOGISTIC" | "TANH" | "HARD_SWISH" | "ABS"
             | "NEG" | "SQUARE" | "SQRT" | "RSQRT" | "EXP" | "LOG" | "SIN" | "COS" | "FLOOR" | "CEIL"
-            | "ROUND" | "QUANTIZE" | "SOFTMAX" => Some(graph.in_place(&inputs(), output.id)),
+            | "ROUND" | "SOFTMAX" => Some(graph.in_place(&inputs(), output.id)),
+            "QUANTIZE" if self.tensor(self.input(0)?).bits == self.tensor(output).bits => {
+                Some(graph.in_place(&inputs(), output.id))
+            }
             _ => {
                 let distance = overlap::distance(self)?.try_into().ok()?;
                 Some(Sharing::Overlap { input: self.input(0)?.id, output: output.id, distance })

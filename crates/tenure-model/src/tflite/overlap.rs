@@ -4,19 +4,28 @@
 //! a kernel reads, all that it has written lies below what it reads.
 
 use super::kernels::Kernel;
-use crate::graph::{Dim, product};
+use crate::graph::{Dim, Tensor, product};
 
 /// In bytes. `None` if the operator is not one of these, or its shapes are not what they should be.
 pub fn distance(kernel: &Kernel) -> Option<Dim> {
     let (input, output) = (kernel.tensor(kernel.input(0)?), kernel.tensor(kernel.output()?));
-    if input.bits != output.bits || input.bits % 8 != 0 || input.bytes() == 0 || output.bytes() == 0 {
+    if (input.bits | output.bits) % 8 != 0 || input.bytes() == 0 || output.bytes() == 0 {
         return None;
     }
     let elements = match kernel.builtin? {
+        "QUANTIZE" | "DEQUANTIZE" => return conversion(input, output),
+        _ if input.bits != output.bits => return None,
         "PAD" | "PADV2" => pad(&input.shape, &output.shape, &kernel.constant(1)?)?,
         _ => window(kernel, input.shape[..].try_into().ok()?, output.shape[..].try_into().ok()?)?,
     };
     Some(elements * Dim::from(input.bits / 8))
+}
+
+/// Each element is read and then written, so only a wider output gains on its input. One side must
+/// be bytes, or a compiler may assume that the two never overlap and reorder the loop.
+fn conversion(input: &Tensor, output: &Tensor) -> Option<Dim> {
+    let is_in_order = input.bits.min(output.bits) == 8 && product(&input.shape) == product(&output.shape);
+    is_in_order.then(|| output.bytes().saturating_sub(input.bytes()).into())
 }
 
 /// The output runs ahead of the input by the padding so far, which is greatest at the last element.
