@@ -1,6 +1,6 @@
 //! Allocating and freeing: through the thread's cache if possible, and else through the store.
 //!
-//! Locks are taken in one order: the recorder, the caches by index, the store.
+//! Locks are taken in one order: the trace's queue, the caches by index, the store.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,9 +12,9 @@ use super::classes::Class;
 use super::config::Config;
 use super::decay::Decay;
 use super::directory::{Block, CELL, Directory, Holder, Kind};
-use super::recorder::Recorder;
 use super::shards::{Shards, Sweep};
 use super::store::{Effort, Shape, Store, source};
+use super::trace::{self, Event};
 use super::{Request, Stats};
 use crate::backend::Backend;
 use crate::sys::fork::{self, Side};
@@ -26,7 +26,7 @@ pub(super) struct Engine {
     pub config: Config,
     pub backend: Arc<dyn Backend>,
     pub directory: Directory,
-    pub recorder: Recorder,
+    pub trace: Arc<trace::Queue>,
     pub decay: Decay,
     pub shards: Shards,
     pub store: Lock<Store>,
@@ -54,7 +54,7 @@ impl Engine {
         let store = Lock::new(Store::new(backend.clone(), &config)?);
         let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
             directory: Directory::new(),
-            recorder: Recorder::new(!config.place.is_host_visible()),
+            trace: Arc::new(trace::Queue::new()),
             decay: Decay::new(engine.clone(), config.decay),
             shards: Shards::new(config.thread_cache_bytes),
             lost: AtomicBool::new(false),
@@ -111,7 +111,7 @@ impl Engine {
         if request.zeroed {
             self.zero(start..start + request.bytes, zeros, holder)?;
         }
-        self.recorder.allocated(start, request, None);
+        self.trace.push(Event::Alloc { address: start, request, stream: None });
         Ok(Lent { start, size })
     }
 
@@ -207,7 +207,7 @@ impl Engine {
     pub fn claim(&self, address: usize, holder: Holder) -> Option<(Block, Kind)> {
         let claimed = self.directory.claim(address, holder);
         match claimed {
-            Some(_) => self.recorder.freed(address),
+            Some(_) => self.trace.push(Event::Free { address }),
             None => drop(self.invalid_frees.fetch_add(1, Relaxed)),
         }
         claimed
@@ -312,7 +312,7 @@ impl Engine {
 
 impl fork::Member for Engine {
     fn freeze(&self) {
-        self.recorder.freeze();
+        self.trace.freeze();
         self.shards.hold_all();
         let mut store = self.store.lock();
         if self.config.place == Place::Host {
@@ -334,6 +334,6 @@ impl fork::Member for Engine {
             self.decay.forget_thread();
         }
         self.shards.release_all(side);
-        self.recorder.thaw(side);
+        self.trace.thaw(side);
     }
 }

@@ -10,20 +10,20 @@ mod engine;
 mod lease;
 mod ordered;
 mod raw;
-mod recorder;
+mod recording;
 mod request;
 mod resize;
 mod shards;
 mod stats;
 mod store;
+mod trace;
 
 use std::fmt;
-use std::io::Write;
 use std::sync::Arc;
 
 pub use builder::PoolBuilder;
 pub(crate) use lease::Lease;
-pub use recorder::Recording;
+pub use recording::Recording;
 pub use request::Request;
 pub use stats::Stats;
 
@@ -104,12 +104,6 @@ impl Pool {
         let (_sweep, mut store) = self.engine().stopped();
         store.tally.peak_live_bytes = store.tally.live_bytes;
         store.source.peak_reserved = store.source.reserved;
-    }
-
-    /// Writes each later allocation, and its free, to `output` as a trace for `tenure replay`.
-    /// A child process does not go on with its parent's recording.
-    pub fn record(&self, output: impl Write + Send + 'static) -> Result<Recording> {
-        Recording::start(self, Box::new(output))
     }
 
     /// Where the pool's memory lies.

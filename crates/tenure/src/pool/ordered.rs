@@ -15,6 +15,7 @@ use super::engine::{Engine, Lent, Order};
 use super::store::source::pointer;
 use super::store::spans::{BACKED, Lane};
 use super::store::{self, Effort, MAX_STREAMS, Shape, Store};
+use super::trace::Event;
 use super::{Lease, Pool, Request};
 use crate::stream::{self, Stamp, Uses};
 use crate::sys::fork;
@@ -215,7 +216,7 @@ impl Engine {
             unsafe { stream::fill(&*stream.timeline().queue, pointer(start), &[0], request.bytes) }
                 .map_err(|error| self.undo(start, holder, error))?;
         }
-        self.recorder.allocated(start, request, Some(stream.timeline().id));
+        self.trace.push(Event::Alloc { address: start, request, stream: Some(stream.timeline().id) });
         Ok(Lent { start, size })
     }
 

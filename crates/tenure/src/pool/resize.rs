@@ -3,6 +3,7 @@
 use super::Request;
 use super::directory::{Block, CELL, Holder, Kind};
 use super::engine::{Engine, Lent};
+use super::trace::Event;
 use crate::{Error, Result};
 
 impl Engine {
@@ -38,8 +39,8 @@ impl Engine {
         if let Some((_, size)) = resized {
             self.set_poisoned(address, size, true);
             self.set_poisoned(address, bytes, false);
-            self.recorder.freed(address);
-            self.recorder.allocated(address, Request::new(bytes), None);
+            self.trace.push(Event::Free { address });
+            self.trace.push(Event::Alloc { address, request: Request::new(bytes), stream: None });
         }
         Ok(resized.map(|(_, size)| size))
     }

@@ -1,12 +1,14 @@
 //! Background threads that stay out of the program's way.
 
 use std::io;
-use std::thread::{Builder, Thread};
+use std::thread::{Builder, JoinHandle};
 
 /// Starts a thread that takes none of the program's signals.
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<Thread> {
+pub(crate) fn spawn<R: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<JoinHandle<R>> {
     with_signals_blocked(|| Builder::new().name(name.to_owned()).spawn(body))
-        .map(|handle| handle.thread().clone())
 }
 
 #[cfg(unix)]

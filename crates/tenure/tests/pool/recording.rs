@@ -52,3 +52,45 @@ fn a_failing_writer_is_reported_at_the_end_and_may_use_the_pool() {
     (0..2000).for_each(|_| drop(pool.allocate(8).unwrap()));
     assert_eq!(recording.finish().unwrap_err().kind(), io::ErrorKind::StorageFull);
 }
+
+/// A writer that calls a function in place of each write.
+struct Calls<F>(F);
+
+impl<F: FnMut()> Write for Calls<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_panicking_writer_leaves_every_buffer_true() {
+    let (pool, mut writes) = (host_pool(), 0);
+    let second_write_panics = move || {
+        writes += 1;
+        assert!(writes < 2, "the writer's own fault");
+    };
+    let recording = pool.record(Calls(second_write_panics)).unwrap();
+    for _ in 0..2000 {
+        let mut shrunk = pool.allocate(MIB).unwrap();
+        assert!(shrunk.resize_in_place(MIB / 4));
+        assert_eq!(pool.size_of(shrunk.address().as_ptr()), Some(shrunk.size()));
+    }
+    assert!(recording.finish().unwrap_err().to_string().contains("panicked"));
+    pool.record(io::sink()).unwrap().finish().unwrap();
+}
+
+#[test]
+fn a_writer_may_wait_for_a_lock_that_an_allocating_thread_holds() {
+    static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let pool = host_pool();
+    let held = LOCK.lock().unwrap();
+    let recording = pool.record(Calls(|| drop(LOCK.lock()))).unwrap();
+    (0..50_000).for_each(|_| drop(pool.allocate(8).unwrap()));
+    drop(held);
+    recording.finish().unwrap();
+}
