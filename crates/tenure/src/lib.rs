@@ -11,6 +11,7 @@ mod pool;
 mod registry;
 mod settings;
 mod size;
+mod space;
 mod stream;
 mod sys;
 

@@ -54,3 +54,14 @@ fn misspelling_of(name: &str) -> Option<&'static str> {
     };
     NAMES.into_iter().rev().find(is_near)
 }
+
+impl PoolBuilder {
+    /// Applies `TENURE_DECAY` (seconds, or `off`) and the [sizes](crate::ByteSize) for the back end's
+    /// place: `TENURE_LIMIT` and `TENURE_CACHE_LIMIT` on the host, else `TENURE_DEVICE_LIMIT` or
+    /// `TENURE_PINNED_LIMIT`. A bad value or a misspelt name is an error.
+    pub fn settings_from_env(self) -> Result<Self> {
+        self.check()?;
+        let place = self.place();
+        apply(self, place)
+    }
+}

@@ -1,5 +1,6 @@
 //! Handles to memory, and typed views of it.
 
+mod allocation;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod memory;

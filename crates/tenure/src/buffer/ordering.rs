@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use once_cell::race::OnceBox;
 
 use crate::pool::Lease;
-use crate::stream::{Access, Stamp, Uses};
+use crate::stream::{Access, Fence, Uses};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -22,23 +22,26 @@ impl Ordering {
     }
 
     /// tenure's own work that must run before an access, and with `marked` the application's too.
-    pub fn conflicts(&self, access: Access, marked: bool) -> Vec<Stamp> {
+    pub fn conflicts(&self, access: Access, marked: bool) -> Vec<Fence> {
         if !self.has_uses() {
             return Vec::new();
         }
         let uses = self.uses();
-        uses.marked().filter(|_| marked).chain(uses.conflicts(access)).map(Stamp::recorded).collect()
+        uses.marked().filter(|_| marked).chain(uses.conflicts(access)).map(Fence::recorded).collect()
     }
 
     pub fn wait(&self, access: Access, marked: bool) -> Result<()> {
-        self.conflicts(access, marked).iter().try_for_each(Stamp::wait).map_err(Error::Backend)
+        self.conflicts(access, marked).iter().try_for_each(Fence::wait).map_err(Error::Backend)
     }
 
     /// Leaves the waiting to the pool if it can do that, and else waits. False if that failed.
     #[cold]
     pub fn end(&self, lease: Option<&Lease>) -> bool {
-        let mut uses = self.uses();
-        lease.is_some_and(|lease| lease.hand_over(&mut uses))
-            || uses.end(None).iter().all(|stamp| stamp.wait().is_ok())
+        let uses = std::mem::take(&mut *self.uses());
+        let left = match lease {
+            Some(lease) => lease.hand_over(uses),
+            None => Some(uses),
+        };
+        left.is_none_or(|uses| uses.end(None).iter().all(|fence| fence.wait().is_ok()))
     }
 }

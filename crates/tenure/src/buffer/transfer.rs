@@ -121,7 +121,7 @@ impl Stream {
         self.timeline().check_running().and(memory.check_inherited())?;
         self.check_reality(memory.lease().is_some_and(Lease::is_simulated))?;
         let conflicts = memory.ordering.conflicts(access, marked);
-        conflicts.iter().try_for_each(|stamp| self.timeline().wait_for(stamp)).map_err(Error::Backend)
+        conflicts.iter().try_for_each(|fence| self.timeline().wait_for(fence)).map_err(Error::Backend)
     }
 
     /// Queues the setting of every value of a pinned or device buffer.
@@ -151,8 +151,8 @@ impl Stream {
         operands.clone().try_for_each(|(memory, access)| self.follow(memory, access, false))?;
         let queued = work(&*timeline.queue);
         // Even work that failed may have been queued in part.
-        let stamp = timeline.stamp().recorded();
-        operands.for_each(|(memory, access)| memory.ordering.uses().note(access, stamp.clone()));
+        let fence = timeline.fence().recorded();
+        operands.for_each(|(memory, access)| memory.ordering.uses().note(access, fence.clone()));
         // SAFETY: the work writes every byte, and the host waits for it before it reads any.
         queued.map(|()| unsafe { target.assume_initialised() }).map_err(Error::Backend)
     }
@@ -164,7 +164,7 @@ impl Buffer {
         uses.mark(stream.timeline());
         if !self.place().is_host_visible() {
             // The memory's earlier users may still be queued there.
-            uses.note(Access::Write, stream.timeline().stamp());
+            uses.note(Access::Write, stream.timeline().fence());
         }
     }
 

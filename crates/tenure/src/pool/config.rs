@@ -2,57 +2,104 @@
 
 use std::time::Duration;
 
-use super::cache;
-use super::classes::MAX_SLOT;
-use super::directory::{CACHEABLE_LIMIT, CELL};
-use super::shards::SHARDS;
-use crate::Place;
-use crate::backend::{Backend, Geometry};
+use super::page_map::{CACHEABLE_LIMIT, Kind};
+use crate::backend::Backend;
+use crate::space::classes::{Class, GRANULE, MAX_SLOT};
+use crate::space::{Policy, Supply};
+use crate::{Error, Place, Result};
+
+/// How many thread caches a host pool has, and the most bytes in each.
+pub(super) const CACHES: usize = 64;
+const CACHE_BYTES: usize = 1 << 20;
+
+/// What a builder was told.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub limit: usize,
+    pub frugal: bool,
+    pub cache_limit: usize,
+    pub decay: Option<Duration>,
+}
+
+pub(super) fn check_limit(limit: usize) -> Result<()> {
+    if limit < GRANULE {
+        return Err(Error::setting("limit", limit, "no block fits in less than 4KiB; is a unit missing?"));
+    }
+    Ok(())
+}
 
 pub(super) struct Config {
     pub place: Place,
-    /// The least alignment, and the unit of sizes.
-    pub align: usize,
-    pub geometry: Option<Geometry>,
-    /// Without pages, small blocks share regions of this size.
-    pub chunk: usize,
-    pub limit: usize,
-    pub frugal: bool,
-    /// Sizes up to this are slots.
-    pub max_slot: usize,
-    /// Larger sizes up to this are spans that threads may cache.
-    pub max_cacheable: usize,
-    /// The cache's limit is shared out between the threads' caches and the store.
-    pub thread_cache_bytes: usize,
-    pub store_cache_limit: usize,
+    pub sizing: Sizing,
+    pub supply: Supply,
+    pub policy: Policy,
+    /// The capacity of each thread cache. `None` where streams may use the memory, so that frees must
+    /// be ordered after their work.
+    pub cache_bytes: Option<usize>,
     pub decay: Option<Duration>,
-    /// Streams may use the memory, so frees are ordered after their work.
-    pub ordered: bool,
     /// No driver's stream can reach the memory.
     pub simulated: bool,
-    pub survives_fork: bool,
 }
 
 impl Config {
-    pub fn new(backend: &dyn Backend, limit: usize, cache_limit: usize, decay: Option<Duration>) -> Self {
-        let pooling = cache_limit > 0;
-        let ordered = backend.place() != Place::Host || !backend.survives_fork();
-        let thread_cache_bytes = if ordered { 0 } else { cache::MAX_BYTES.min(cache_limit / (4 * SHARDS)) };
+    pub fn new(backend: &dyn Backend, Settings { limit, frugal, cache_limit, decay }: Settings) -> Self {
+        let (place, pooling) = (backend.place(), cache_limit > 0);
+        let ordered = place != Place::Host || !backend.survives_fork();
+        // The cache's limit is shared out between the threads' caches and the space.
+        let cache_bytes = if ordered { 0 } else { CACHE_BYTES.min(cache_limit / (4 * CACHES)) };
         Self {
-            place: backend.place(),
-            align: backend.alignment().max(64),
-            geometry: backend.paging().filter(|_| pooling).map(|paging| paging.geometry()),
-            chunk: cache_limit.min(2 << 20) / CELL * CELL,
-            limit,
-            frugal: false,
-            max_slot: if pooling { MAX_SLOT } else { 0 },
-            max_cacheable: (thread_cache_bytes / 8).min(CACHEABLE_LIMIT - 1),
-            thread_cache_bytes,
-            store_cache_limit: cache_limit - SHARDS * thread_cache_bytes,
+            place,
+            sizing: Sizing {
+                align: backend.alignment().max(64),
+                max_slot: if pooling { MAX_SLOT } else { 0 },
+                max_cacheable: (cache_bytes / 8).min(CACHEABLE_LIMIT - 1),
+            },
+            supply: match backend.paging().filter(|_| pooling) {
+                Some(paging) => Supply::Pages(paging.geometry()),
+                None => Supply::Regions { chunk: cache_limit.min(2 << 20) / GRANULE * GRANULE },
+            },
+            policy: Policy {
+                limit,
+                cache_limit: cache_limit - CACHES * cache_bytes,
+                frugal,
+                costly: ordered,
+            },
+            cache_bytes: (!ordered).then_some(cache_bytes),
             decay,
-            ordered,
-            simulated: !backend.place().is_host_visible() && backend.default_stream().is_none(),
-            survives_fork: backend.survives_fork(),
+            simulated: !place.is_host_visible() && backend.default_stream().is_none(),
         }
+    }
+}
+
+/// From a requested size to a block's.
+#[derive(Clone, Copy)]
+pub(super) struct Sizing {
+    /// The least alignment, and the unit of sizes.
+    pub align: usize,
+    /// Sizes up to this are slots.
+    pub max_slot: usize,
+    /// Larger sizes up to this are extents that threads may cache.
+    max_cacheable: usize,
+}
+
+impl Sizing {
+    /// What a request becomes: its kind, and its size as a block.
+    #[inline(always)]
+    pub fn classify(&self, requested: usize, align: usize) -> (Kind, usize) {
+        let slot_size = (requested.max(1) + align - 1) & !(align - 1);
+        if slot_size <= self.max_slot {
+            let class = Class::of(slot_size);
+            return (Kind::Slot { class, requested }, class.size());
+        }
+        let size = self.round(requested);
+        if size > GRANULE && size <= self.max_cacheable {
+            return (Kind::Cacheable { requested }, size);
+        }
+        (Kind::Central, size.max(GRANULE))
+    }
+
+    #[inline]
+    pub fn round(&self, bytes: usize) -> usize {
+        (bytes + self.align - 1) & !(self.align - 1)
     }
 }

@@ -1,339 +1,332 @@
-//! Allocating and freeing: through the thread's cache if possible, and else through the store.
-//!
-//! Locks are taken in one order: the trace's queue, the caches by index, the store.
+//! What every call goes through: checks, the page map, one of two allocators, zeroing and the trace.
+#![allow(unsafe_code)]
 
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use super::cache::{Cache, Key};
-use super::classes::Class;
+use super::cached::Cached;
+use super::central::{Central, Fresh, Order};
 use super::config::Config;
-use super::decay::Decay;
-use super::directory::{Block, CELL, Directory, Holder, Kind};
-use super::shards::{Shards, Sweep};
-use super::store::{Effort, Shape, Store, source};
+use super::ordered::Ordered;
+use super::page_map::{Holder, Kind, PageMap};
+use super::request::Request;
+use super::stats::Stats;
 use super::trace::{self, Event};
-use super::{Request, Stats};
 use crate::backend::Backend;
+use crate::space::source::{self, pointer};
+use crate::space::{Demand, Space};
+use crate::stream::{self, Uses};
 use crate::sys::fork::{self, Side};
-use crate::sys::lock::{Guard, Lock};
 use crate::sys::poison;
-use crate::{Error, OutOfMemory, Place, Result, Shortage};
+use crate::{Error, Result, Shortage, Stream};
+
+/// A pool this small is not worth a background thread.
+const LEAST_FOR_A_THREAD: usize = 4 << 20;
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost the common call a load")]
+enum Allocator {
+    Cached(Cached),
+    Ordered(Ordered),
+}
 
 pub(super) struct Engine {
     pub config: Config,
     pub backend: Arc<dyn Backend>,
-    pub directory: Directory,
+    pub map: PageMap,
     pub trace: Arc<trace::Queue>,
-    pub decay: Decay,
-    pub shards: Shards,
-    pub store: Lock<Store>,
-    /// This is a child process, which did not inherit the memory.
-    pub lost: AtomicBool,
+    allocator: Allocator,
     invalid_frees: AtomicU64,
+    this: Weak<Self>,
+    start_thread: fn(Weak<Self>),
+    has_thread: AtomicBool,
 }
 
-/// A request that the thread's cache could not meet.
-pub(super) struct Order {
-    pub requested: usize,
-    pub kind: Kind,
-    pub shape: Shape,
-    pub holder: Holder,
-}
-
-/// A block that was just allocated.
-pub(super) struct Lent {
+/// A new block's address and allocated size.
+pub(super) struct Allocation {
     pub start: usize,
     pub size: usize,
 }
 
 impl Engine {
-    pub fn new(backend: Arc<dyn Backend>, config: Config) -> Option<Arc<Self>> {
-        let store = Lock::new(Store::new(backend.clone(), &config)?);
-        let engine = Arc::new_cyclic(|engine: &Weak<Self>| Self {
-            directory: Directory::new(),
-            trace: Arc::new(trace::Queue::new()),
-            decay: Decay::new(engine.clone(), config.decay),
-            shards: Shards::new(config.thread_cache_bytes),
-            lost: AtomicBool::new(false),
-            invalid_frees: AtomicU64::new(0),
+    /// `start_thread` is called once in each process, when the pool has grown to need one.
+    pub fn new(backend: Arc<dyn Backend>, config: Config, start_thread: fn(Weak<Self>)) -> Option<Arc<Self>> {
+        let space = Space::new(backend.clone(), config.supply, config.policy)?;
+        let allocator = match config.cache_bytes {
+            Some(bytes) => Allocator::Cached(Cached::new(space, config.sizing, bytes)),
+            None => Allocator::Ordered(Ordered::new(space, config.sizing, backend.survives_fork())),
+        };
+        let engine = Arc::new_cyclic(|this| Self {
             config,
             backend,
-            store,
+            map: PageMap::new(),
+            trace: Arc::new(trace::Queue::new()),
+            allocator,
+            invalid_frees: 0.into(),
+            this: this.clone(),
+            start_thread,
+            has_thread: false.into(),
         });
         fork::enrol(&engine);
         Some(engine)
     }
 
-    /// What a request becomes: its kind, and its size as a block.
     #[inline(always)]
-    pub fn classify(&self, requested: usize, align: usize) -> (Kind, usize) {
-        let slot_size = (requested.max(1) + align - 1) & !(align - 1);
-        if slot_size <= self.config.max_slot {
-            let class = Class::of(slot_size);
-            return (Kind::Slot { class, requested }, class.size());
-        }
-        let size = self.round(requested);
-        if size > CELL && size <= self.config.max_cacheable {
-            return (Kind::Cacheable { requested }, size);
-        }
-        (Kind::Stored, size.max(CELL))
+    fn order(&self, request: Request, holder: Holder) -> Result<Order> {
+        request.check()?;
+        let align = request.align.max(self.config.sizing.align);
+        let (kind, size) = self.config.sizing.classify(request.bytes, align);
+        let demand = Demand { size, align, zeroed: request.zeroed, private: None };
+        Ok(Order { requested: request.bytes, kind, demand, holder })
     }
 
     #[inline(always)]
-    pub fn allocate(&self, request: Request, holder: Holder) -> Result<Lent> {
-        request.check()?;
-        let align = request.align.max(self.config.align);
-        let (kind, size) = self.classify(request.bytes, align);
-        let mut cache = self.shards.mine();
-        let cached = match kind {
-            Kind::Slot { class, .. } => cache.take(Key::slot(class)),
-            Kind::Cacheable { .. } if align == self.config.align => cache.take(Key::span(size)),
-            _ => None,
+    pub fn allocate(&self, request: Request, holder: Holder) -> Result<Allocation> {
+        let order = self.order(request, holder)?;
+        let found = match &self.allocator {
+            Allocator::Cached(cached) => cached.allocate(&self.map, &order),
+            Allocator::Ordered(ordered) => ordered.allocate(&self.map, &order, None)?,
         };
-        let (start, zeros) = match cached {
-            Some(block) => {
-                cache.tally.allocated(request.bytes);
-                cache.leases += holder as isize;
-                drop(cache);
-                // The block has been in the directory before, so this cannot fail.
-                self.directory.lend(block, kind, holder);
-                (block.start, 0..0)
-            }
-            None => {
-                let shape = Shape { size, align, zeroed: request.zeroed };
-                self.allocate_from_store(cache, &Order { requested: request.bytes, kind, shape, holder })?
-            }
-        };
+        let Fresh { start, zeros, .. } = self.accept(found, request)?;
         self.set_poisoned(start, request.bytes, false);
         if request.zeroed {
-            self.zero(start..start + request.bytes, zeros, holder)?;
+            self.zero(start..start + request.bytes, zeros)
+                .map_err(|error| self.undo(start, holder, error))?;
         }
         self.trace.push(Event::Alloc { address: start, request, stream: None });
-        Ok(Lent { start, size })
+        Ok(Allocation { start, size: order.demand.size })
     }
 
-    /// Returns the block's address, and a part of it that is known to be zero.
-    #[inline(never)]
-    fn allocate_from_store(
-        &self,
-        mut cache: Guard<'_, Cache>,
-        order: &Order,
-    ) -> Result<(usize, Range<usize>)> {
-        if self.config.ordered {
-            drop(cache);
-            return self.allocate_in_order(order, None);
+    pub fn allocate_on(&self, request: Request, holder: Holder, stream: &Stream) -> Result<Allocation> {
+        let (order, timeline) = (self.order(request.zeroed(false), holder)?, stream.timeline());
+        stream.check_place(self.config.place).and(stream.check_reality(self.config.simulated))?;
+        timeline.check_running()?;
+        if self.config.place.is_host_visible() {
+            return self.allocate(request, holder);
         }
-        let mut store = self.store.lock();
-        store.tally.absorb(&mut cache.tally);
-        let Ok(found) = self.place(&mut cache, &mut store, order, Effort::Reuse) else {
-            return self.grow(cache, store, order);
-        };
-        self.decay.start_if_due(cache, store);
-        Ok(found)
+        let start = self.accept(self.ordered()?.allocate(&self.map, &order, Some(timeline))?, request)?.start;
+        if request.zeroed {
+            // SAFETY: the block is new, and its earlier users come before this on the stream.
+            unsafe { stream::fill(&*timeline.queue, pointer(start), &[0], request.bytes) }
+                .map_err(|error| self.undo(start, holder, error))?;
+        }
+        self.trace.push(Event::Alloc { address: start, request, stream: Some(timeline.id) });
+        Ok(Allocation { start, size: order.demand.size })
+    }
+
+    /// A block for one that has outgrown its place. It has room to spare, so that growing in small
+    /// steps copies each byte only a few times. Returns its address.
+    pub fn allocate_to_grow(&self, request: Request) -> Result<usize> {
+        let roomy = Request { bytes: request.bytes + request.bytes / 8, ..request };
+        if request.bytes > self.config.sizing.max_slot
+            && let Ok(Allocation { start, size }) = self.allocate(roomy, Holder::Address)
+        {
+            return self.resize(start, Holder::Address, request.bytes, size).map(|_| start);
+        }
+        self.allocate(request, Holder::Address).map(|allocation| allocation.start)
+    }
+
+    #[inline(always)]
+    fn accept(&self, found: Result<Fresh, Shortage>, request: Request) -> Result<Fresh> {
+        let fresh = found.map_err(|shortage| self.out_of_memory(request.bytes, shortage))?;
+        if fresh.grew {
+            self.start_thread_if_due();
+        }
+        Ok(fresh)
     }
 
     #[cold]
-    fn grow(
-        &self,
-        mut cache: Guard<'_, Cache>,
-        mut store: Guard<'_, Store>,
-        order: &Order,
-    ) -> Result<(usize, Range<usize>)> {
-        // Cached blocks may be all that splits a hole, or all that holds a page.
-        cache.drain(&mut store, &self.directory);
-        if let Ok(found) = self.place(&mut cache, &mut store, order, Effort::Grow) {
-            self.decay.start_if_due(cache, store);
-            return Ok(found);
-        }
-        drop((store, cache));
-        let (mut sweep, mut store) = self.drained();
-        let found = self.place(&mut sweep.caches[0], &mut store, order, Effort::Squeeze);
-        found.map_err(|shortage| self.report(&store, order.requested, shortage))
+    fn out_of_memory(&self, requested: usize, shortage: Shortage) -> Error {
+        self.stats().out_of_memory(self.config.place, requested, shortage)
     }
 
-    #[inline(always)]
-    pub fn place(
-        &self,
-        cache: &mut Cache,
-        store: &mut Store,
-        order: &Order,
-        effort: Effort,
-    ) -> Result<(usize, Range<usize>), Shortage> {
-        let (block, zeros) = match order.kind {
-            Kind::Slot { class, .. } => {
-                let block = store.take_slot(class, cache.owner, &self.directory, effort)?;
-                cache.restock(class, store);
-                (block, 0..0)
-            }
-            _ => {
-                let placed = store.allocate(order.shape, effort)?;
-                store.set_requested(placed.id, order.requested);
-                (Block::span(placed.start, placed.id), placed.zeros)
-            }
-        };
-        if self.directory.lend(block, order.kind, order.holder).is_none() {
-            store.free(block.id);
-            return Err(Shortage::Records);
+    /// No lock is held, because starting a thread allocates.
+    #[cold]
+    fn start_thread_if_due(&self) {
+        if !self.has_thread.load(Relaxed)
+            && self.locked(|central| central.space.source().committed) > LEAST_FOR_A_THREAD
+            && !self.has_thread.swap(true, Relaxed)
+        {
+            (self.start_thread)(self.this.clone());
         }
-        store.tally.allocated(order.requested);
-        cache.leases += order.holder as isize;
-        Ok((block.start, zeros))
     }
 
-    /// Zeroes a new block around the part that is zero already. A failure frees it.
-    fn zero(&self, block: Range<usize>, zeros: Range<usize>, holder: Holder) -> Result<()> {
+    /// Zeroes a new block around the part that is zero already.
+    fn zero(&self, block: Range<usize>, zeros: Range<usize>) -> io::Result<()> {
         let (from, to) = if zeros.is_empty() { (block.end, block.end) } else { (zeros.start, zeros.end) };
-        let zero = |range| source::zero(&*self.backend, range);
-        let zeroed = zero(block.start..from.min(block.end)).and_then(|()| zero(to..block.end));
-        zeroed.map_err(|error| self.undo(block.start, holder, error))
+        source::zero(&*self.backend, block.start..from.min(block.end))?;
+        source::zero(&*self.backend, to..block.end)
     }
 
     /// Frees a new block that could not be prepared.
     #[cold]
-    pub fn undo(&self, start: usize, holder: Holder, error: std::io::Error) -> Error {
-        if let Some((claimed, kind)) = self.directory.claim(start, holder) {
-            let mut cache = self.shards.mine();
-            self.take_back(&mut cache, claimed, kind);
-            cache.leases -= holder as isize;
-        }
+    fn undo(&self, start: usize, holder: Holder, error: io::Error) -> Error {
+        self.free(start, holder);
         Error::Backend(error)
     }
 
-    /// The first half of a free. `None` if no live block starts at the address.
+    /// `None` if no live block starts at the address. Else whether the pool is orphaned; if it is not,
+    /// and the caller has no handle, it may be gone once this returns.
     #[inline(always)]
-    pub fn claim(&self, address: usize, holder: Holder) -> Option<(Block, Kind)> {
-        let claimed = self.directory.claim(address, holder);
-        match claimed {
-            Some(_) => self.trace.push(Event::Free { address }),
-            None => drop(self.invalid_frees.fetch_add(1, Relaxed)),
-        }
-        claimed
-    }
-
-    /// The second half of a free.
-    #[inline(always)]
-    pub fn take_back(&self, cache: &mut Cache, block: Block, kind: Kind) {
-        let (key, requested) = match kind {
-            Kind::Slot { class, requested } => (cache.key_for(block, class), requested),
-            Kind::Cacheable { requested } => (Key::span(self.round(requested)), requested),
-            Kind::Stored => return self.free_to_store(cache, block),
+    pub fn free(&self, address: usize, holder: Holder) -> Option<bool> {
+        let size = if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 };
+        let Some((block, kind)) = self.map.claim(address, holder) else {
+            self.invalid_frees.fetch_add(1, Relaxed);
+            return None;
         };
-        self.set_poisoned(block.start, self.round(requested), true);
-        cache.tally.freed(requested);
-        if !cache.put(key, block) {
-            self.overflow(cache, key, block);
+        self.set_poisoned(address, size, true);
+        self.trace.push(Event::Free { address });
+        Some(match &self.allocator {
+            Allocator::Cached(cached) => cached.free(&self.map, block, kind, holder),
+            Allocator::Ordered(ordered) => ordered.free(&self.map, block, kind, holder),
+        })
+    }
+
+    /// The requested and the allocated size of the live block that starts at `address`.
+    pub fn sizes(&self, address: usize) -> Option<(usize, usize)> {
+        match self.map.peek(address)?.1 {
+            Kind::Slot { class, requested } => Some((requested, class.size())),
+            Kind::Cacheable { requested } => Some((requested, self.config.sizing.round(requested))),
+            // Under the lock the extent cannot become another block's.
+            Kind::Central => self.locked(|central| match self.map.peek(address)? {
+                (block, Kind::Central) => Some(central.sizes(block, Kind::Central)),
+                _ => None,
+            }),
         }
     }
 
-    #[inline]
-    pub fn round(&self, bytes: usize) -> usize {
-        (bytes + self.config.align - 1) & !(self.config.align - 1)
-    }
-
-    #[inline(never)]
-    fn overflow(&self, cache: &mut Cache, key: Key, block: Block) {
-        let mut store = self.store.lock();
-        store.tally.absorb(&mut cache.tally);
-        if self.config.ordered {
-            return self.free_in_order(&mut store, block, true);
-        }
-        cache.put_evicting(key, block, &mut store, &self.directory);
-    }
-
-    #[inline(never)]
-    fn free_to_store(&self, cache: &mut Cache, block: Block) {
-        let mut store = self.store.lock();
-        let (size, requested) = store.sizes(block.id);
-        self.set_poisoned(block.start, size, true);
-        store.tally.absorb(&mut cache.tally);
-        store.tally.freed(requested);
-        if self.config.ordered { self.free_in_order(&mut store, block, false) } else { store.free(block.id) }
+    /// Changes a block's requested size without moving it, and without shrinking it below `keep` bytes.
+    /// Returns its allocated size, or `None` if there is no room.
+    pub fn resize(&self, address: usize, holder: Holder, bytes: usize, keep: usize) -> Result<Option<usize>> {
+        Request::new(bytes).check()?;
+        let old_size = if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 };
+        let (block, kind) = self.map.claim(address, holder).ok_or(Error::UnknownAddress(address))?;
+        // Before the end of the block can become another's.
+        self.set_poisoned(address + bytes, old_size.saturating_sub(bytes), true);
+        let resized = match &self.allocator {
+            Allocator::Cached(cached) => cached.resize((block, kind), bytes, keep),
+            Allocator::Ordered(ordered) => ordered.resize((block, kind), bytes, keep),
+        };
+        self.map.publish(block, resized.map_or(kind, |(kind, _)| kind), holder);
+        let Some((_, size)) = resized else { return Ok(None) };
+        self.set_poisoned(address, bytes, false);
+        self.trace.push(Event::Free { address });
+        self.trace.push(Event::Alloc { address, request: Request::new(bytes), stream: None });
+        Ok(Some(size))
     }
 
     #[inline]
-    pub fn set_poisoned(&self, start: usize, bytes: usize, poisoned: bool) {
-        if cfg!(tenure_asan) && !self.config.ordered {
+    fn set_poisoned(&self, start: usize, bytes: usize, poisoned: bool) {
+        if cfg!(tenure_asan) && matches!(self.allocator, Allocator::Cached(_)) {
             poison::set(start, bytes, poisoned);
         }
     }
 
-    /// Stops every thread, with all of their counts in the store's tally.
-    pub fn stopped(&self) -> (Sweep<'_>, Guard<'_, Store>) {
-        let mut sweep = self.shards.all();
-        let mut store = self.store.lock();
-        sweep.caches.iter_mut().for_each(|cache| store.tally.absorb(&mut cache.tally));
-        (sweep, store)
-    }
-
-    /// The same, with all of their cached blocks back in the store.
-    pub fn drained(&self) -> (Sweep<'_>, Guard<'_, Store>) {
-        let (mut sweep, mut store) = self.stopped();
-        sweep.caches.iter_mut().for_each(|cache| cache.drain(&mut store, &self.directory));
-        (sweep, store)
-    }
-
-    /// The figures of a stopped pool.
-    pub fn stats(&self, store: &Store) -> Stats {
-        let (tally, source) = (&store.tally, &store.source);
-        Stats {
-            live_bytes: tally.live_bytes as usize,
-            peak_live_bytes: (tally.peak_live_bytes as usize).min(source.peak_reserved),
-            reserved_bytes: source.reserved,
-            peak_reserved_bytes: source.peak_reserved,
-            cached_bytes: source.reserved - tally.live_bytes as usize,
-            live_blocks: (tally.allocations - tally.frees) as usize,
-            allocations: tally.allocations,
-            allocated_bytes: tally.allocated_bytes,
-            backend_acquires: source.acquires,
-            backend_releases: source.releases,
-            backend_moves: source.moves,
-            moved_bytes: source.moved_bytes,
-            stream_waits: store.waits,
-            invalid_frees: self.invalid_frees.load(Relaxed),
+    /// The layer for streams, which host pools lack.
+    pub fn ordered(&self) -> Result<&Ordered> {
+        match &self.allocator {
+            Allocator::Ordered(ordered) => Ok(ordered),
+            Allocator::Cached(_) => {
+                Err(Error::Mismatch("streams can use the blocks of a host pool only as buffers".into()))
+            }
         }
     }
 
-    pub fn report(&self, store: &Store, requested_bytes: usize, shortage: Shortage) -> Error {
-        let Stats { live_bytes, cached_bytes, reserved_bytes, .. } = self.stats(store);
-        let place = self.config.place;
-        Error::OutOfMemory(OutOfMemory {
-            place,
-            requested_bytes,
-            live_bytes,
-            cached_bytes,
-            reserved_bytes,
-            shortage,
-        })
+    /// An error in a child process that did not inherit the memory.
+    pub fn check_inherited(&self) -> Result<()> {
+        if let Allocator::Ordered(ordered) = &self.allocator { ordered.check_inherited() } else { Ok(()) }
+    }
+
+    /// Leaves a buffer's uses with its block, or gives them back if the pool cannot defer frees.
+    pub fn hand_over(&self, address: usize, uses: Uses) -> Option<Uses> {
+        let Allocator::Ordered(ordered) = &self.allocator else { return Some(uses) };
+        ordered.hand_over(address, uses);
+        None
+    }
+
+    /// Runs an action under the pool's lock.
+    pub fn locked<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
+        match &self.allocator {
+            Allocator::Cached(cached) => action(&mut cached.central.lock()),
+            Allocator::Ordered(ordered) => ordered.locked(action),
+        }
+    }
+
+    /// The same, with every thread's cache emptied.
+    fn drained<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
+        match &self.allocator {
+            Allocator::Cached(cached) => action(&mut cached.drained(&self.map).1),
+            Allocator::Ordered(ordered) => ordered.locked(action),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let stats = match &self.allocator {
+            Allocator::Cached(cached) => cached.stopped().1.stats(),
+            Allocator::Ordered(ordered) => ordered.stats(),
+        };
+        Stats { invalid_frees: self.invalid_frees.load(Relaxed), ..stats }
+    }
+
+    pub fn reset_peaks(&self) {
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.stopped().1.reset_peaks(),
+            Allocator::Ordered(ordered) => ordered.locked(Central::reset_peaks),
+        }
+    }
+
+    pub fn trim(&self) {
+        if let Allocator::Ordered(ordered) = &self.allocator {
+            ordered.wait_for_frees(&self.map);
+        }
+        self.drained(|central| central.space.trim());
+    }
+
+    /// An error with the committed bytes, if a trim leaves more than the limit.
+    pub fn set_limit(&self, limit: usize) -> Result<(), usize> {
+        if self.locked(|central| central.space.source().committed) > limit {
+            self.trim();
+        }
+        self.drained(|central| central.space.set_limit(limit))
+    }
+
+    /// Begins a tick of decay.
+    pub fn tick(&self) {
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.drained(&self.map).1.space.tick(),
+            Allocator::Ordered(ordered) => ordered.tick(&self.map),
+        }
+    }
+
+    /// Notes that the pool's handles are gone, and tells `adopt` how many leases there are before any
+    /// can end.
+    pub fn orphan(&self, adopt: impl FnOnce(isize)) {
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.orphan(&self.map, adopt),
+            Allocator::Ordered(ordered) => ordered.orphan(adopt),
+        }
     }
 }
 
 impl fork::Member for Engine {
     fn freeze(&self) {
         self.trace.freeze();
-        self.shards.hold_all();
-        let mut store = self.store.lock();
-        if self.config.place == Place::Host {
-            store.before_fork();
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.freeze(),
+            Allocator::Ordered(ordered) => ordered.freeze(),
         }
-        store.suspend();
     }
 
     fn thaw(&self, side: Side) {
-        if let Some(mut store) = self.store.resume() {
-            if side == Side::Child && !self.config.survives_fork {
-                store.lost = true;
-                self.lost.store(true, Relaxed);
-            } else if self.config.place == Place::Host {
-                store.after_fork(side);
-            }
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.thaw(side),
+            Allocator::Ordered(ordered) => ordered.thaw(side),
         }
         if side == Side::Child {
-            self.decay.forget_thread();
+            self.has_thread.store(false, Relaxed);
         }
-        self.shards.release_all(side);
         self.trace.thaw(side);
     }
 }

@@ -8,11 +8,11 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::directory::Holder;
-use super::engine::Engine;
-use super::store::source::pointer;
-use super::{Pool, Request};
+use super::engine::{Allocation, Engine};
+use super::page_map::Holder;
+use super::request::Request;
 use crate::backend::Backend;
+use crate::space::source::pointer;
 use crate::stream::Uses;
 use crate::{Result, Stream};
 
@@ -21,13 +21,7 @@ pub(super) struct Owner(pub Arc<Engine>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let (mut sweep, mut store) = self.0.drained();
-        let leases: isize = sweep.caches.iter().map(|cache| cache.leases).sum();
-        (0..leases).for_each(|_| std::mem::forget(self.0.clone()));
-        sweep.caches.iter_mut().for_each(|cache| cache.orphaned = true);
-        if leases > 0 {
-            store.trim();
-        }
+        self.0.orphan(|leases| (0..leases).for_each(|_| std::mem::forget(self.0.clone())));
     }
 }
 
@@ -44,14 +38,14 @@ unsafe impl Sync for Lease {}
 
 impl Lease {
     #[inline]
-    pub fn new(pool: &Pool, request: Request) -> Result<Self> {
-        let lent = pool.engine().allocate(request, Holder::Lease)?;
-        Ok(Self { engine: Arc::as_ptr(&pool.owner.0), start: lent.start, size: lent.size })
+    pub(super) fn new(owner: &Owner, request: Request) -> Result<Self> {
+        let Allocation { start, size } = owner.0.allocate(request, Holder::Lease)?;
+        Ok(Self { engine: Arc::as_ptr(&owner.0), start, size })
     }
 
-    pub fn on_stream(pool: &Pool, request: Request, stream: &Stream) -> Result<Self> {
-        let lent = pool.engine().allocate_on(request, Holder::Lease, stream)?;
-        Ok(Self { engine: Arc::as_ptr(&pool.owner.0), start: lent.start, size: lent.size })
+    pub(super) fn on_stream(owner: &Owner, request: Request, stream: &Stream) -> Result<Self> {
+        let Allocation { start, size } = owner.0.allocate_on(request, Holder::Lease, stream)?;
+        Ok(Self { engine: Arc::as_ptr(&owner.0), start, size })
     }
 
     #[inline]
@@ -83,14 +77,14 @@ impl Lease {
         self.engine().check_inherited()
     }
 
-    /// Leaves it to the pool to wait for these uses after the lease ends. False if it cannot.
-    pub fn hand_over(&self, uses: &mut Uses) -> bool {
+    /// Leaves it to the pool to wait for these uses after the lease ends, or gives them back if it cannot.
+    pub fn hand_over(&self, uses: Uses) -> Option<Uses> {
         self.engine().hand_over(self.start, uses)
     }
 
     /// False if there is no room.
     pub fn resize_in_place(&mut self, bytes: usize) -> bool {
-        let resized = self.engine().resize_in_place(self.start, Holder::Lease, bytes, 0).ok().flatten();
+        let resized = self.engine().resize(self.start, Holder::Lease, bytes, 0).ok().flatten();
         resized.map(|size| self.size = size).is_some()
     }
 }
@@ -98,17 +92,7 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        let engine = self.engine();
-        let claimed = engine.claim(self.start, Holder::Lease);
-        let mut cache = engine.shards.mine();
-        if let Some((block, kind)) = claimed {
-            engine.take_back(&mut cache, block, kind);
-        }
-        cache.leases -= 1;
-        let orphaned = cache.orphaned;
-        // Unless orphaned, the engine may be gone as soon as the cache is unlocked.
-        drop(cache);
-        if orphaned {
+        if self.engine().free(self.start, Holder::Lease) == Some(true) {
             // SAFETY: the last handle made a reference for this lease, and it is given up once.
             drop(unsafe { Arc::from_raw(self.engine) });
         }

@@ -3,17 +3,34 @@
 
 use std::ptr::NonNull;
 
-use super::directory::Holder;
-use super::store::source::pointer;
-use super::{Pool, Request};
-use crate::{Error, Result};
+use super::handle::Pool;
+use super::page_map::Holder;
+use super::request::Request;
+use crate::space::source::pointer;
+use crate::{Error, Result, Stream};
 
 impl Pool {
     /// Allocates a block with no handle. It lives until [`Pool::free_raw`], or until the pool's
     /// handles and buffers are all gone.
     #[inline]
     pub fn allocate_raw(&self, request: impl Into<Request>) -> Result<NonNull<u8>> {
-        self.engine().allocate(request.into(), Holder::Address).map(|lent| pointer(lent.start))
+        self.engine().allocate(request.into(), Holder::Address).map(|allocation| pointer(allocation.start))
+    }
+
+    /// Like [`Pool::allocate_on`], for a block with no handle. The pool is a device's or pinned.
+    pub fn allocate_raw_on(&self, request: impl Into<Request>, stream: &Stream) -> Result<NonNull<u8>> {
+        self.engine().ordered()?;
+        let address = pointer(self.engine().allocate_on(request.into(), Holder::Address, stream)?.start);
+        if self.place().is_host_visible() {
+            self.mark_raw_used_by(address.as_ptr(), stream)?;
+        }
+        Ok(address)
+    }
+
+    /// Like [`Buffer::mark_used_by`](crate::Buffer::mark_used_by), for the live block at an address.
+    /// The pool is a device's or pinned.
+    pub fn mark_raw_used_by(&self, address: *const u8, stream: &Stream) -> Result<()> {
+        self.engine().ordered()?.mark(&self.engine().map, address.addr(), stream.timeline())
     }
 
     /// Frees a block from [`Pool::allocate_raw`], on any thread. Any other address, a buffer's too, is
@@ -24,12 +41,10 @@ impl Pool {
     /// If such a block starts at the address, nothing uses it afterwards.
     #[inline(always)]
     pub unsafe fn free_raw(&self, address: *mut u8) -> Result<()> {
-        let engine = self.engine();
-        let Some((block, kind)) = engine.claim(address.addr(), Holder::Address) else {
-            return Err(Error::UnknownAddress(address.addr()));
-        };
-        engine.take_back(&mut engine.shards.mine(), block, kind);
-        Ok(())
+        match self.engine().free(address.addr(), Holder::Address) {
+            Some(_) => Ok(()),
+            None => Err(Error::UnknownAddress(address.addr())),
+        }
     }
 
     /// Changes a block's size, in place if there is room, and else by copying it to a new block with
@@ -45,14 +60,13 @@ impl Pool {
     ) -> Result<NonNull<u8>> {
         let (engine, request, start) = (self.engine(), request.into(), address.addr());
         request.check()?;
-        let (block, kind) =
-            engine.directory.claim(start, Holder::Address).ok_or(Error::UnknownAddress(start))?;
-        engine.directory.lend(block, kind, Holder::Address);
+        let (block, kind) = engine.map.claim(start, Holder::Address).ok_or(Error::UnknownAddress(start))?;
+        engine.map.publish(block, kind, Holder::Address);
         let old_bytes = self.size_of(address).ok_or(Error::UnknownAddress(start))?;
         let needs_the_host = request.zeroed && request.bytes > old_bytes;
         if (!needs_the_host || self.place().is_host_visible())
             && start.is_multiple_of(request.align)
-            && engine.resize_in_place(start, Holder::Address, request.bytes, 0)?.is_some()
+            && engine.resize(start, Holder::Address, request.bytes, 0)?.is_some()
         {
             if needs_the_host {
                 // SAFETY: the host can write here, and the block now has these bytes.
@@ -63,7 +77,7 @@ impl Pool {
         if !self.place().is_host_visible() {
             return Err(Error::NotOnHost(self.place()));
         }
-        let new = pointer(engine.allocate_to_grow(request)?.start);
+        let new = pointer(engine.allocate_to_grow(request)?);
         // SAFETY: both blocks are live, apart and long enough, and the caller gives up the old one.
         unsafe {
             new.copy_from_nonoverlapping(pointer(start), old_bytes.min(request.bytes));
@@ -81,6 +95,6 @@ impl Pool {
     /// Whether a live block starts at `address`. It takes no lock.
     #[inline]
     pub fn owns(&self, address: *const u8) -> bool {
-        self.engine().directory.peek(address.addr()).is_some()
+        self.engine().map.peek(address.addr()).is_some()
     }
 }

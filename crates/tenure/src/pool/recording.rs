@@ -1,7 +1,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use super::Pool;
+use super::handle::Pool;
 use super::trace::{Event, Writer};
 use crate::{Error, Result, Shortage};
 

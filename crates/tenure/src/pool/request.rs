@@ -19,7 +19,7 @@ pub struct Request {
 
 impl Request {
     /// The largest size: 64 TiB.
-    pub const MAX_BYTES: usize = if usize::BITS < 64 { usize::MAX / 4 } else { (1u64 << 46) as usize };
+    pub const MAX_BYTES: usize = crate::space::source::Source::MAX_BYTES;
     /// The largest alignment: 2 MiB.
     pub const MAX_ALIGN: usize = 2 << 20;
 

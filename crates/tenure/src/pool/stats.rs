@@ -1,5 +1,7 @@
 //! A pool's figures.
 
+use crate::{Error, OutOfMemory, Place, Shortage};
+
 /// A pool's figures at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,8 +37,22 @@ pub struct Stats {
     pub invalid_frees: u64,
 }
 
+impl Stats {
+    pub(super) fn out_of_memory(&self, place: Place, requested_bytes: usize, shortage: Shortage) -> Error {
+        let Self { live_bytes, cached_bytes, reserved_bytes, .. } = *self;
+        Error::OutOfMemory(OutOfMemory {
+            place,
+            requested_bytes,
+            live_bytes,
+            cached_bytes,
+            reserved_bytes,
+            shortage,
+        })
+    }
+}
+
 /// Counts of blocks. Each cache has its own, because one shared counter would stop threads from
-/// scaling; the store's tally takes them over whenever their thread comes by.
+/// scaling; the central tally takes them over whenever their thread comes by.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
     /// Below zero in a cache that has freed more than it allocated.
@@ -76,5 +92,29 @@ impl Tally {
         self.allocations += later.allocations;
         self.frees += later.frees;
         self.allocated_bytes = self.allocated_bytes.wrapping_add(later.allocated_bytes);
+    }
+}
+
+/// A count of buffers, which keep their pool alive.
+#[derive(Default)]
+pub(super) struct Leases {
+    /// Below zero in a cache that has dropped more than it made.
+    pub count: isize,
+    /// The pool's handles are gone, and each buffer now counts as a reference to it.
+    orphaned: bool,
+}
+
+impl Leases {
+    /// Returns whether the pool is orphaned.
+    #[inline]
+    pub fn end(&mut self, count: isize) -> bool {
+        self.count -= count;
+        self.orphaned
+    }
+
+    /// Returns the count.
+    pub fn orphan(&mut self) -> isize {
+        self.orphaned = true;
+        self.count
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use queue::{Event, Queue, Word};
 pub(crate) use raw::fill;
-pub(crate) use timeline::{Reach, Stamp, Timeline};
+pub(crate) use timeline::{Fence, Reach, Timeline};
 pub(crate) use uses::{Access, Uses};
 
 use crate::{Error, Place, Result};
@@ -75,13 +75,13 @@ impl Stream {
     /// Makes later work on this stream wait for what is queued on another. The host does not wait.
     pub fn wait_for(&self, other: &Self) -> Result<()> {
         self.timeline().check_running().and(other.timeline().check_running())?;
-        self.timeline().wait_for(&other.timeline().stamp().recorded()).map_err(Error::Backend)
+        self.timeline().wait_for(&other.timeline().fence().recorded()).map_err(Error::Backend)
     }
 
     /// Waits for everything that is queued.
     pub fn synchronize(&self) -> Result<()> {
         self.timeline().check_running()?;
-        self.timeline().stamp().recorded().wait().map_err(Error::Backend)
+        self.timeline().fence().recorded().wait().map_err(Error::Backend)
     }
 }
 

@@ -1,7 +1,7 @@
 //! How far a stream has got.
 //!
-//! A stamp costs one load: its ticket is the number of the stream's next event. That event is
-//! recorded only when somebody needs to know, and covers every stamp before it.
+//! A fence costs one load: its sequence number is the number of the stream's next event. That event is
+//! recorded only when somebody needs to know, and covers every fence before it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -29,8 +29,8 @@ pub(crate) struct Timeline {
     /// Unique in the process.
     pub id: u64,
     process: Process,
-    next_ticket: AtomicU64,
-    /// Work up to this ticket has run.
+    next_sequence: AtomicU64,
+    /// Work up to this sequence number has run.
     done: AtomicU64,
     state: Mutex<State>,
 }
@@ -50,19 +50,19 @@ impl Timeline {
             device,
             id: IDS.fetch_add(1, SeqCst),
             process: Process::current(),
-            next_ticket: 1.into(),
+            next_sequence: 1.into(),
             done: 0.into(),
             state: Mutex::new(State { reach, events: VecDeque::new() }),
         })
     }
 
     /// The work that has been queued so far.
-    pub fn stamp(self: &Arc<Self>) -> Stamp {
-        Stamp { timeline: self.clone(), ticket: self.ticket() }
+    pub fn fence(self: &Arc<Self>) -> Fence {
+        Fence { timeline: self.clone(), sequence: self.sequence() }
     }
 
-    pub fn ticket(&self) -> u64 {
-        self.next_ticket.load(SeqCst)
+    pub fn sequence(&self) -> u64 {
+        self.next_sequence.load(SeqCst)
     }
 
     /// An error unless work that is queued now will run, once.
@@ -74,23 +74,23 @@ impl Timeline {
         }
     }
 
-    /// Makes later work wait for a stamp: on the device if it has an event, and else on the host.
-    pub fn wait_for(&self, stamp: &Stamp) -> io::Result<()> {
-        if self.wait_on_device(stamp)? { Ok(()) } else { stamp.wait() }
+    /// Makes later work wait for a fence: on the device if it has an event, and else on the host.
+    pub fn wait_for(&self, fence: &Fence) -> io::Result<()> {
+        if self.wait_on_device(fence)? { Ok(()) } else { fence.wait() }
     }
 
-    /// False if the stamp has no event.
-    pub fn wait_on_device(&self, stamp: &Stamp) -> io::Result<bool> {
-        if stamp.timeline.id == self.id {
+    /// False if the fence has no event.
+    pub fn wait_on_device(&self, fence: &Fence) -> io::Result<bool> {
+        if fence.timeline.id == self.id {
             return Ok(true);
         }
-        match stamp.event(false)? {
+        match fence.event(false)? {
             Some((_, event)) => self.queue.wait_for(&*event).map(|()| true),
-            None => Ok(stamp.is_known_done()),
+            None => Ok(fence.is_known_done()),
         }
     }
 
-    /// Records the last event, which covers later stamps too. No call on the stream follows.
+    /// Records the last event, which covers later fences too. No call on the stream follows.
     pub fn close(&self) {
         let Ok(mut state) = self.state() else { return };
         if state.reach == Reach::Always
@@ -125,12 +125,12 @@ impl Timeline {
 
 /// The work that was queued on a stream up to some moment.
 #[derive(Clone)]
-pub(crate) struct Stamp {
+pub(crate) struct Fence {
     pub timeline: Arc<Timeline>,
-    pub ticket: u64,
+    pub sequence: u64,
 }
 
-impl Stamp {
+impl Fence {
     /// Records its event now, so that later work does not delay it. The caller vouches that the
     /// stream exists, unless it is closed. After a failure a later event serves.
     pub fn recorded(self) -> Self {
@@ -140,7 +140,7 @@ impl Stamp {
 
     /// Asks nothing of the driver.
     pub fn is_known_done(&self) -> bool {
-        self.ticket <= self.timeline.done.load(SeqCst)
+        self.sequence <= self.timeline.done.load(SeqCst)
     }
 
     /// Asks the driver, and never waits.
@@ -160,7 +160,7 @@ impl Stamp {
             _ if self.is_known_done() => return Ok(()),
             Some((number, event)) => event.wait().map(|()| number)?,
             None => {
-                let number = timeline.next_ticket.fetch_add(1, SeqCst);
+                let number = timeline.next_sequence.fetch_add(1, SeqCst);
                 timeline.queue.synchronize_device().map(|()| number)?
             }
         };
@@ -176,7 +176,7 @@ impl Stamp {
         if self.is_known_done() {
             return Ok(None);
         }
-        let first = state.events.partition_point(|&(number, _)| number < self.ticket);
+        let first = state.events.partition_point(|&(number, _)| number < self.sequence);
         if let Some(event) = state.events.get(first) {
             return Ok(Some(event.clone()));
         }
@@ -184,8 +184,8 @@ impl Stamp {
             return Ok(None);
         }
         timeline.retire_events(&mut state);
-        // The number is taken first, so whoever still got it as a ticket queued their work before.
-        let event = (timeline.next_ticket.fetch_add(1, SeqCst), timeline.queue.record()?);
+        // The number is taken first, so whoever still got it as a sequence number queued their work before.
+        let event = (timeline.next_sequence.fetch_add(1, SeqCst), timeline.queue.record()?);
         state.events.push_back(event.clone());
         Ok(Some(event))
     }

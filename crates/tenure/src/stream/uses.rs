@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Stamp, Timeline};
+use super::{Fence, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -15,7 +15,7 @@ pub(crate) struct Uses {
     /// Streams on which the application may use the block until it is freed.
     marked: Vec<Arc<Timeline>>,
     /// The last read and the last write that tenure queued on each stream.
-    work: Vec<(Access, Stamp)>,
+    work: Vec<(Access, Fence)>,
 }
 
 impl Uses {
@@ -26,30 +26,30 @@ impl Uses {
     }
 
     /// Notes work that was queued after its [conflicts](Uses::conflicts).
-    pub fn note(&mut self, access: Access, stamp: Stamp) {
+    pub fn note(&mut self, access: Access, fence: Fence) {
         self.work.retain(|(earlier_access, earlier)| {
-            let is_covered = earlier.timeline.id == stamp.timeline.id && earlier.ticket <= stamp.ticket;
+            let is_covered = earlier.timeline.id == fence.timeline.id && earlier.sequence <= fence.sequence;
             !(is_covered && *earlier_access == access || earlier.is_known_done())
         });
-        self.work.push((access, stamp));
+        self.work.push((access, fence));
     }
 
     /// tenure's own work that must run before an access.
-    pub fn conflicts(&self, access: Access) -> impl Iterator<Item = Stamp> {
+    pub fn conflicts(&self, access: Access) -> impl Iterator<Item = Fence> {
         let conflicting =
             self.work.iter().filter(move |(earlier, _)| [access, *earlier].contains(&Access::Write));
-        conflicting.map(|(_, stamp)| stamp).filter(|stamp| !stamp.is_known_done()).cloned()
+        conflicting.map(|(_, fence)| fence).filter(|fence| !fence.is_known_done()).cloned()
     }
 
     /// Everything queued so far on the marked streams.
-    pub fn marked(&self) -> impl Iterator<Item = Stamp> {
-        self.marked.iter().map(Timeline::stamp)
+    pub fn marked(&self) -> impl Iterator<Item = Fence> {
+        self.marked.iter().map(Timeline::fence)
     }
 
     /// What must run before the freed block is used again, apart from work on the stream `home`.
-    pub fn end(&self, home: Option<u64>) -> Vec<Stamp> {
+    pub fn end(&self, home: Option<u64>) -> Vec<Fence> {
         let all = self.marked().chain(self.conflicts(Access::Write));
-        all.filter(|stamp| Some(stamp.timeline.id) != home).map(Stamp::recorded).collect()
+        all.filter(|fence| Some(fence.timeline.id) != home).map(Fence::recorded).collect()
     }
 
     /// Adds the marks of another record of the same block.

@@ -55,7 +55,7 @@ impl Process {
 }
 
 #[cold]
-pub(crate) fn not_inherited() -> io::Error {
+fn not_inherited() -> io::Error {
     io::Error::other("a forked process cannot use its parent's devices or pinned memory; spawn it instead")
 }
 

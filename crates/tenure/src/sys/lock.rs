@@ -94,6 +94,19 @@ pub(crate) struct Guard<'a, T> {
 }
 
 impl<T> Guard<'_, T> {
+    /// Runs an action with the lock open. It is taken again even if the action panics.
+    pub fn unlocked<R>(&mut self, action: impl FnOnce() -> R) -> R {
+        struct Retake<'a, T>(&'a Lock<T>);
+        impl<T> Drop for Retake<'_, T> {
+            fn drop(&mut self) {
+                std::mem::forget(self.0.lock());
+            }
+        }
+        self.lock.state.store(OPEN, Release);
+        let _retake = Retake(self.lock);
+        action()
+    }
+
     /// Gives up the guard and keeps the lock.
     pub fn suspend(self) {
         self.lock.state.store(HELD, Release);

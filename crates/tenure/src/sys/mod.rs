@@ -4,7 +4,7 @@
 pub(crate) mod fork;
 pub(crate) mod lock;
 pub(crate) mod poison;
-pub(crate) mod table;
+pub(crate) mod radix_tree;
 pub(crate) mod thread;
 
 use std::alloc::System;

@@ -1,18 +1,18 @@
 //! Size classes for small blocks, which are slots in slabs: steps of 64 bytes up to 1 KiB, then
 //! eight steps for each doubling.
 
-use super::directory::CELL;
-
-/// The largest slot. Any larger block is a span of its own.
-pub(super) const MAX_SLOT: usize = CELL;
-pub(super) const CLASSES: usize = 32;
+/// The unit of the page map. Slabs are whole granules, and any other block is at least one long.
+pub(crate) const GRANULE: usize = 4096;
+/// The largest slot. Any larger block is an extent of its own.
+pub(crate) const MAX_SLOT: usize = GRANULE;
+pub(crate) const CLASSES: usize = 32;
 /// The most slots in a slab.
-pub(super) const SLOTS: usize = 64;
-/// Slabs shrink to this, where whole cells allow it, so that a class in light use holds little.
+pub(crate) const SLOTS: usize = 64;
+/// Slabs shrink to this, where whole granules allow it, so that a class in light use holds little.
 const SLAB_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Class(pub u8);
+pub(crate) struct Class(pub u8);
 
 impl Class {
     /// The class for a size from 1 to [`MAX_SLOT`]. If the size is a multiple of a power of two,
@@ -35,10 +35,10 @@ impl Class {
         ((self.index() - dropped * 8 + 1) << dropped) * 64
     }
 
-    /// The slots fill whole cells exactly.
+    /// The slots fill whole granules exactly.
     pub fn slots(self) -> usize {
         let mut slots = SLOTS;
-        while slots * self.size() > SLAB_BYTES && (slots / 2 * self.size()).is_multiple_of(CELL) {
+        while slots * self.size() > SLAB_BYTES && (slots / 2 * self.size()).is_multiple_of(GRANULE) {
             slots /= 2;
         }
         slots

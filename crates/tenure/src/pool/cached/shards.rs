@@ -9,10 +9,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::Cache;
+use crate::pool::config::CACHES;
 use crate::sys::fork::Side;
 use crate::sys::lock::{Guard, Lock};
-
-pub(super) const SHARDS: usize = 64;
 
 thread_local! {
     static HOME: Cell<usize> = const { Cell::new(0) };
@@ -23,7 +22,7 @@ thread_local! {
 struct Shard(Lock<Cache>);
 
 pub(super) struct Shards {
-    shards: [Shard; SHARDS],
+    shards: [Shard; CACHES],
     /// Threads that are locking every cache. Meeting one is no reason to move.
     sweepers: AtomicUsize,
 }
@@ -39,7 +38,7 @@ impl Shards {
     /// The calling thread's cache.
     #[inline(always)]
     pub fn mine(&self) -> Guard<'_, Cache> {
-        self.shards[HOME.get() % SHARDS].0.try_lock().unwrap_or_else(|| self.contended())
+        self.shards[HOME.get() % CACHES].0.try_lock().unwrap_or_else(|| self.contended())
     }
 
     #[cold]
@@ -48,10 +47,10 @@ impl Shards {
         if self.sweepers.load(Relaxed) == 0 {
             HOME.set(NEXT_HOME.fetch_add(1, Relaxed));
         }
-        self.shards[HOME.get() % SHARDS].0.lock()
+        self.shards[HOME.get() % CACHES].0.lock()
     }
 
-    /// Every cache. They are locked in order, and before the store.
+    /// Every cache. They are locked in order, and before the central state.
     pub fn all(&self) -> Sweep<'_> {
         self.sweepers.fetch_add(1, Relaxed);
         Sweep { caches: std::array::from_fn(|index| self.shards[index].0.lock()), _count: Sweeper(self) }
@@ -69,8 +68,8 @@ impl Shards {
     }
 }
 
-pub(super) struct Sweep<'a> {
-    pub caches: [Guard<'a, Cache>; SHARDS],
+pub(in crate::pool) struct Sweep<'a> {
+    pub(super) caches: [Guard<'a, Cache>; CACHES],
     _count: Sweeper<'a>,
 }
 

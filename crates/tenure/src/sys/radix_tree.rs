@@ -21,9 +21,9 @@ unsafe impl Zeroed for AtomicU64 {}
 unsafe impl<T: Zeroed> Zeroed for Node<T> {}
 
 /// 2^36 entries in three levels. An entry exists once it or a neighbour is made, and starts as zero.
-pub(crate) struct Table<T: Zeroed>(Node<Node<Node<T>>>);
+pub(crate) struct RadixTree<T: Zeroed>(Node<Node<Node<T>>>);
 
-impl<T: Zeroed> Table<T> {
+impl<T: Zeroed> RadixTree<T> {
     pub fn new() -> Self {
         Self(Node(AtomicPtr::default()))
     }

@@ -1,0 +1,181 @@
+//! What lies under a pool's lock: its space and slabs, with the page map and the counts kept in step.
+
+use std::ops::Range;
+
+use super::config::Sizing;
+use super::page_map::{Block, Holder, Kind, PageMap};
+use super::stats::{Stats, Tally};
+use crate::Shortage;
+use crate::space::classes::{Class, GRANULE};
+use crate::space::{Demand, Effort, ListId, Slabs, Space};
+
+/// A request, as a block.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub requested: usize,
+    pub kind: Kind,
+    pub demand: Demand,
+    pub holder: Holder,
+}
+
+/// A block that has just been allocated.
+pub(super) struct Fresh {
+    pub start: usize,
+    /// A part of it that is known to be zero.
+    pub zeros: Range<usize>,
+    /// No hole fitted it at the first try.
+    pub grew: bool,
+}
+
+pub(super) struct Central {
+    pub space: Space,
+    slabs: Slabs,
+    pub tally: Tally,
+}
+
+impl Central {
+    pub fn new(space: Space) -> Self {
+        Self { space, slabs: Slabs::new(), tally: Tally::default() }
+    }
+
+    /// Places a block, publishes it and counts it.
+    #[inline(always)]
+    pub fn allocate(
+        &mut self,
+        map: &PageMap,
+        order: &Order,
+        owner: u8,
+        effort: Effort,
+    ) -> Result<Fresh, Shortage> {
+        let (block, zeros) = if let Kind::Slot { class, .. } = order.kind {
+            if !self.slabs.has_room(class, owner) {
+                self.add_slab(map, class, owner, order.demand.private, effort)?;
+            }
+            (self.take_slot(class, owner).ok_or(Shortage::Records)?, 0..0)
+        } else {
+            let placement = self.space.allocate(order.demand, effort)?;
+            self.space.set_requested(placement.id, order.requested);
+            (Block::extent(placement.start, placement.id, owner), placement.zeros)
+        };
+        if map.publish(block, order.kind, order.holder).is_none() {
+            self.free(map, block, order.demand.private);
+            return Err(Shortage::Records);
+        }
+        self.tally.allocated(order.requested);
+        Ok(Fresh { start: block.start, zeros, grew: false })
+    }
+
+    /// A slot from the owner's slabs, neither published nor counted.
+    #[inline]
+    pub fn take_slot(&mut self, class: Class, owner: u8) -> Option<Block> {
+        self.slabs.take(class, owner).map(|slot| Block::slot(slot, owner))
+    }
+
+    /// If the owner's slabs of a class are full, gives it another's that has room.
+    pub fn share_slabs(&mut self, map: &PageMap, class: Class, owner: u8, effort: Effort) {
+        if !self.slabs.has_room(class, owner)
+            && let Some(id) = self.slabs.adopt(class, owner, effort == Effort::LastResort)
+        {
+            map.set_slab(self.space.extents()[self.slabs.extent_of(id)].range(), id, class, owner);
+        }
+    }
+
+    fn add_slab(
+        &mut self,
+        map: &PageMap,
+        class: Class,
+        owner: u8,
+        private: Option<ListId>,
+        effort: Effort,
+    ) -> Result<(), Shortage> {
+        let (id, size) =
+            (self.slabs.make_room(owner).ok_or(Shortage::Records)?, class.slots() * class.size());
+        let placement =
+            self.space.allocate(Demand { size, align: GRANULE, zeroed: false, private }, effort)?;
+        if map.set_slab(placement.start..placement.start + size, id, class, owner).is_none() {
+            self.space.free(placement.id, private);
+            return Err(Shortage::Records);
+        }
+        self.slabs.add(placement.id, placement.start, class, owner);
+        Ok(())
+    }
+
+    /// Frees a block that is not published, and counts nothing. True if an extent went back to the space.
+    #[inline(always)]
+    pub fn free(&mut self, map: &PageMap, block: Block, private: Option<ListId>) -> bool {
+        let extent = match block.slot {
+            None => block.id,
+            Some(index) => {
+                let Some(emptied) = self.slabs.free(block.id, index) else { return false };
+                map.remove_slab(self.space.extents()[emptied].range());
+                emptied
+            }
+        };
+        self.space.free(extent, private);
+        true
+    }
+
+    /// A block's requested and allocated size.
+    #[inline]
+    pub fn sizes(&self, block: Block, kind: Kind) -> (usize, usize) {
+        let extent = || &self.space.extents()[block.id];
+        match kind {
+            Kind::Slot { class, requested } => (requested, class.size()),
+            Kind::Cacheable { requested } => (requested, extent().len()),
+            Kind::Central => (extent().requested, extent().len()),
+        }
+    }
+
+    /// Changes a claimed block's requested size without moving it, and without shrinking it below `keep`
+    /// bytes. Returns its new kind and allocated size, or `None` if there is no room.
+    pub fn resize(
+        &mut self,
+        claimed: (Block, Kind),
+        bytes: usize,
+        keep: usize,
+        sizing: &Sizing,
+    ) -> Option<(Kind, usize)> {
+        let ((block, kind), (requested, size)) = (claimed, self.sizes(claimed.0, claimed.1));
+        let resized = match kind {
+            Kind::Slot { .. } if bytes > size => return None,
+            Kind::Slot { class, .. } => Kind::Slot { class, requested: bytes },
+            _ => {
+                // Growing keeps any room to spare, which is there for the next growth.
+                let keep = if bytes >= requested { size } else { keep.min(size) };
+                if !self.space.resize(block.id, sizing.round(bytes.max(keep)).max(GRANULE)) {
+                    return None;
+                }
+                self.space.set_requested(block.id, bytes);
+                Kind::Central
+            }
+        };
+        self.tally.resized(requested, bytes);
+        Some((resized, self.sizes(block, resized).1))
+    }
+
+    /// True once every thread's counts are in the tally.
+    pub fn stats(&self) -> Stats {
+        let (tally, source) = (&self.tally, self.space.source());
+        Stats {
+            live_bytes: tally.live_bytes as usize,
+            peak_live_bytes: (tally.peak_live_bytes as usize).min(source.peak_committed),
+            reserved_bytes: source.committed,
+            peak_reserved_bytes: source.peak_committed,
+            cached_bytes: source.committed - tally.live_bytes as usize,
+            live_blocks: (tally.allocations - tally.frees) as usize,
+            allocations: tally.allocations,
+            allocated_bytes: tally.allocated_bytes,
+            backend_acquires: source.acquires,
+            backend_releases: source.releases,
+            backend_moves: source.moves,
+            moved_bytes: source.moved_bytes,
+            ..Stats::default()
+        }
+    }
+
+    pub fn reset_peaks(&mut self) {
+        self.tally.peak_live_bytes = self.tally.live_bytes;
+        let source = self.space.source_mut();
+        source.peak_committed = source.committed;
+    }
+}

@@ -1,0 +1,168 @@
+//! A private free list for each stream: the memory that was freed on it, which its queued work may
+//! still use.
+//!
+//! Extents coalesce only within a list, so that loses no dependency. A list's extents become idle once
+//! its fence is done, or join another list whose stream has been made to wait for that fence.
+
+use std::sync::Arc;
+
+use crate::space::{ExtentId, ListId, Space};
+use crate::stream::{Fence, Timeline};
+
+/// The most streams that have memory in one pool at a time.
+pub(super) const MAX_STREAMS: usize = 240;
+
+/// A stream's place in a pool. As the owner of blocks it counts from 1, and 0 is no stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct StreamId(u8);
+
+impl StreamId {
+    pub fn of_owner(owner: u8) -> Option<Self> {
+        owner.checked_sub(1).map(Self)
+    }
+
+    pub fn owner(stream: Option<Self>) -> u8 {
+        stream.map_or(0, |stream| stream.0 + 1)
+    }
+}
+
+struct Member {
+    list: ListId,
+    /// Covers the last free.
+    fence: Fence,
+    /// Covers the frees before the last tick of decay.
+    fence_at_tick: Option<Fence>,
+    /// Blocks that will come back to it, and calls that are placing one.
+    users: usize,
+}
+
+impl Member {
+    fn has_memory(&self, space: &Space) -> bool {
+        space.extents().bytes(self.list) > 0
+    }
+
+    fn is_active(&self, space: &Space) -> bool {
+        self.users > 0 || self.has_memory(space)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Streams(Vec<Member>);
+
+impl Streams {
+    /// A stream's place, which stays its own until [`Streams::leave`]. `None` if all are taken.
+    pub fn enter(&mut self, space: &mut Space, timeline: &Arc<Timeline>) -> Option<StreamId> {
+        let known = self.0.iter().position(|member| member.fence.timeline.id == timeline.id);
+        let index = known.or_else(|| self.admit(space, timeline))?;
+        self.0[index].users += 1;
+        Some(StreamId(index as u8))
+    }
+
+    pub fn leave(&mut self, stream: StreamId) {
+        self.member_mut(stream).users -= 1;
+    }
+
+    #[cold]
+    fn admit(&mut self, space: &mut Space, timeline: &Arc<Timeline>) -> Option<usize> {
+        let fence = Fence { timeline: timeline.clone(), sequence: 0 };
+        if let Some(index) = self.0.iter().position(|member| !member.is_active(space)) {
+            (self.0[index].fence, self.0[index].fence_at_tick) = (fence, None);
+            return Some(index);
+        }
+        if self.0.len() == MAX_STREAMS || self.0.try_reserve(1).is_err() {
+            return None;
+        }
+        self.0.push(Member { list: space.add_private_list()?, fence, fence_at_tick: None, users: 0 });
+        Some(self.0.len() - 1)
+    }
+
+    fn member_mut(&mut self, stream: StreamId) -> &mut Member {
+        &mut self.0[usize::from(stream.0)]
+    }
+
+    pub fn list(&self, stream: StreamId) -> ListId {
+        self.0[usize::from(stream.0)].list
+    }
+
+    pub fn fence(&self, stream: StreamId) -> &Fence {
+        &self.0[usize::from(stream.0)].fence
+    }
+
+    /// Notes that an extent has just been freed onto a stream's list.
+    pub fn note_free(&mut self, stream: StreamId) {
+        let fence = &mut self.member_mut(stream).fence;
+        fence.sequence = fence.timeline.sequence();
+    }
+
+    /// The streams whose lists have memory.
+    pub fn pending(&self, space: &Space) -> Vec<StreamId> {
+        (0..self.0.len())
+            .filter(|&index| self.0[index].has_memory(space))
+            .map(|index| StreamId(index as u8))
+            .collect()
+    }
+
+    /// Everything queued so far on the streams that have live blocks.
+    pub fn work_on_live_blocks(&self) -> impl Iterator<Item = Fence> {
+        self.0.iter().filter(|member| member.users > 0).map(|member| member.fence.timeline.fence())
+    }
+
+    /// Whether a list has memory that could be released if it were idle.
+    pub fn have_whole_bytes(&self, space: &Space) -> bool {
+        self.0.iter().any(|member| space.extents().whole_bytes(member.list) > 0)
+    }
+
+    /// Makes idle the lists, other than one stream's, whose fences are done. It never waits.
+    pub fn reclaim(&self, space: &mut Space, except: Option<StreamId>) {
+        for stream in self.pending(space) {
+            if Some(stream) != except && self.fence(stream).poll() {
+                while let Some(id) = { space.extents().ascending(self.list(stream), 0).next() } {
+                    space.transfer(id, None);
+                }
+            }
+        }
+    }
+
+    /// Gives a stream the idle extents that would coalesce with its own, so that they make larger holes.
+    /// A stream that is alone takes them all, and so packs its blocks as if there were no streams.
+    pub fn gather(&self, space: &mut Space, stream: StreamId) {
+        let list = self.list(stream);
+        let takes_all = space.page().is_some()
+            && self.0.iter().all(|member| member.list == list || !member.is_active(space));
+        for idle in space.idle_lists() {
+            for id in space.extents().ascending(idle, 0).collect::<Vec<ExtentId>>() {
+                let extents = space.extents();
+                if takes_all
+                    || [extents[id].before, extents[id].after].iter().any(|&it| extents[it].list == list)
+                {
+                    space.transfer(id, Some(list));
+                }
+            }
+        }
+    }
+
+    /// Gives one stream the memory of another, after making it wait on the device.
+    pub fn take_over(&mut self, space: &mut Space, stream: StreamId, other: StreamId) {
+        if self.fence(stream).timeline.wait_on_device(self.fence(other)).is_ok_and(|waits| waits) {
+            self.note_free(stream);
+            space.merge_lists(self.list(other), self.list(stream));
+        }
+    }
+
+    /// Makes stale memory idle, so that it decays even if its stream is never without work. It was
+    /// freed before the last tick, so the fence from then covers it.
+    pub fn tick(&mut self, space: &mut Space) {
+        for member in &mut self.0 {
+            let earlier = member.fence_at_tick.replace(member.fence.clone());
+            if !member.has_memory(space) {
+                continue;
+            }
+            if earlier.is_some_and(|fence| fence.poll()) {
+                for id in space.extents().ascending(member.list, 0).collect::<Vec<ExtentId>>() {
+                    space.idle_stale_parts(id, member.list);
+                }
+            }
+            member.fence.poll();
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What a space is asked for, and what it answers.
+
+use std::ops::Range;
+
+use super::extents::{ExtentId, ListId};
+
+/// A block to be placed.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    /// A multiple of the pool's alignment.
+    pub size: usize,
+    pub align: usize,
+    pub zeroed: bool,
+    /// A private list whose memory the block may have, before idle memory.
+    pub private: Option<ListId>,
+}
+
+/// How hard to try for memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Use only memory that is already committed.
+    Reuse,
+    /// Also move idle pages and ask the back end for more.
+    Grow,
+    /// The alternative is to fail: give up every free byte that stands in the way.
+    LastResort,
+}
+
+pub(crate) struct Placement {
+    pub id: ExtentId,
+    pub start: usize,
+    /// A part of the block that is known to be zero.
+    pub zeros: Range<usize>,
+}

@@ -1,0 +1,21 @@
+//! Where blocks lie, and the memory behind them. Nothing here knows of locks, streams, pools or buffers.
+
+mod allocator;
+pub(crate) mod classes;
+mod demand;
+mod extents;
+mod free_list;
+mod paged;
+mod ranges;
+mod regions;
+mod retention;
+mod slabs;
+pub(crate) mod source;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use allocator::{Space, Supply};
+pub(crate) use demand::{Demand, Effort};
+pub(crate) use extents::{ExtentId, ID_BITS, ListId};
+pub(crate) use retention::{DECAY_TICKS, Policy};
+pub(crate) use slabs::{SlabId, Slabs, Slot};

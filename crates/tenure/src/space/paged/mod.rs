@@ -1,0 +1,10 @@
+//! Memory from a back end with pages, whose addresses are apart from the memory behind them.
+
+mod growth;
+mod pages;
+pub(super) mod purge;
+mod site;
+
+pub(super) use growth::Growth;
+pub(super) use pages::Pages;
+pub(super) use site::missing_bytes;

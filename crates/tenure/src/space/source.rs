@@ -1,0 +1,164 @@
+//! A space's calls to its back end, counted.
+//!
+//! The `SAFETY` of each rests on the extents: they cover exactly the regions, a decommitted extent has
+//! no memory, any other has, and nothing uses a free one.
+#![allow(unsafe_code)]
+
+use std::alloc::Layout;
+use std::io;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use crate::Shortage;
+use crate::backend::{Backend, Paging};
+use crate::sys::poison;
+
+/// The page map has no room for higher addresses.
+const ADDRESS_BITS: u32 = 48;
+
+pub(crate) struct Source {
+    backend: Arc<dyn Backend>,
+    /// The back end must not be called again, so whatever it gave is kept.
+    abandoned: bool,
+    pub committed: usize,
+    pub peak_committed: usize,
+    pub acquires: u64,
+    pub releases: u64,
+    pub moves: u64,
+    pub moved_bytes: u64,
+}
+
+/// The pointer for an address in a region, whose provenance was exposed when it was acquired.
+#[inline]
+pub(crate) fn pointer(address: usize) -> NonNull<u8> {
+    NonNull::new(ptr::with_exposed_provenance_mut(address)).unwrap_or(NonNull::dangling())
+}
+
+/// Zeroes a part of a block that the caller has just been lent.
+pub(crate) fn zero(backend: &dyn Backend, range: Range<usize>) -> io::Result<()> {
+    // SAFETY: the block is committed, and nobody else has it yet.
+    if range.is_empty() { Ok(()) } else { unsafe { backend.zero(pointer(range.start), range.len()) } }
+}
+
+impl Source {
+    /// The largest block, and the largest usual reservation.
+    pub const MAX_BYTES: usize = if usize::BITS < 64 { usize::MAX / 4 } else { (1u64 << 46) as usize };
+
+    pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
+        Self {
+            backend,
+            abandoned: false,
+            committed: 0,
+            peak_committed: 0,
+            acquires: 0,
+            releases: 0,
+            moves: 0,
+            moved_bytes: 0,
+        }
+    }
+
+    pub fn abandon(&mut self) {
+        self.abandoned = true;
+    }
+
+    fn paging(&self) -> io::Result<&dyn Paging> {
+        self.backend.paging().filter(|_| !self.abandoned).ok_or(io::ErrorKind::Unsupported.into())
+    }
+
+    fn gained(&mut self, bytes: usize) {
+        self.committed += bytes;
+        self.peak_committed = self.peak_committed.max(self.committed);
+    }
+
+    /// Whoever maps these addresses next must find them usable.
+    fn lost(&self, range: &Range<usize>) {
+        if self.backend.place().is_host_visible() {
+            poison::set(range.start, range.len(), false);
+        }
+    }
+
+    pub(super) fn acquire(&mut self, layout: Layout, zeroed: bool) -> Result<usize, Shortage> {
+        self.acquires += 1;
+        let region = if zeroed { self.backend.acquire_zeroed(layout) } else { self.backend.acquire(layout) };
+        let start = region.map_err(Shortage::Backend)?.expose_provenance().get();
+        self.gained(layout.size());
+        if (start + layout.size()) as u64 > 1 << ADDRESS_BITS {
+            self.release(start, layout);
+            return Err(Shortage::Records);
+        }
+        Ok(start)
+    }
+
+    pub(super) fn release(&mut self, start: usize, layout: Layout) {
+        self.releases += 1;
+        self.committed -= layout.size();
+        if !self.abandoned {
+            self.lost(&(start..start + layout.size()));
+            // SAFETY: a space releases a region once, when nothing uses it.
+            unsafe { self.backend.release(pointer(start), layout) }
+        }
+    }
+
+    pub(super) fn reserve(&mut self, bytes: usize) -> Result<Range<usize>, Shortage> {
+        let start = self.paging().and_then(|paging| paging.reserve(bytes)).map_err(Shortage::Backend)?;
+        let start = start.expose_provenance().get();
+        if (start + bytes) as u64 > 1 << ADDRESS_BITS {
+            self.unreserve(start..start + bytes, start..start);
+            return Err(Shortage::Records);
+        }
+        Ok(start..start + bytes)
+    }
+
+    pub(super) fn unreserve(&mut self, range: Range<usize>, touched: Range<usize>) {
+        self.lost(&touched);
+        if let Ok(paging) = self.paging() {
+            // SAFETY: a space gives up a reservation once, when nothing uses it.
+            unsafe { paging.unreserve(pointer(range.start), range.len()) }
+        }
+    }
+
+    pub(super) fn commit(&mut self, range: Range<usize>, sparse: bool) -> io::Result<()> {
+        self.acquires += 1;
+        let (paging, at) = (self.paging()?, pointer(range.start));
+        // SAFETY: the range is decommitted.
+        unsafe {
+            if sparse { paging.commit_sparse(at, range.len()) } else { paging.commit(at, range.len()) }
+        }?;
+        self.gained(range.len());
+        Ok(())
+    }
+
+    pub(super) fn decommit(&mut self, range: Range<usize>) -> io::Result<()> {
+        self.releases += 1;
+        // SAFETY: the range is free and committed.
+        unsafe { self.paging()?.decommit(pointer(range.start), range.len()) }?;
+        self.committed -= range.len();
+        Ok(())
+    }
+
+    /// Returns the bytes that moved.
+    pub(super) fn move_pages(&mut self, from: Range<usize>, to: usize) -> usize {
+        // SAFETY: `from` is free and committed, and as many bytes at `to` are decommitted.
+        let call =
+            |paging: &dyn Paging| unsafe { paging.move_pages(pointer(from.start), pointer(to), from.len()) };
+        let moved = self.paging().map_or(0, call);
+        self.moves += u64::from(moved > 0);
+        self.moved_bytes += moved as u64;
+        moved
+    }
+
+    pub(super) fn rejoin(&self, page: usize) {
+        if let Ok(paging) = self.paging() {
+            // SAFETY: no part of the page is decommitted.
+            unsafe { paging.rejoin(pointer(page)) }
+        }
+    }
+
+    pub(super) fn set_inherited(&self, range: Range<usize>, inherited: bool) {
+        if let Ok(paging) = self.paging() {
+            // SAFETY: the range is free and committed.
+            unsafe { paging.set_inherited(pointer(range.start), range.len(), inherited) }
+        }
+    }
+}
