@@ -60,6 +60,12 @@ def test_bad_usage_names_its_cause(python, arguments, cause):
     assert "Traceback" not in result.stderr
 
 
+def test_only_our_own_variables_can_be_misspelt(python):
+    python("-m", "tenure", "-c", "", env={"TEXTURE_CACHE_LIMIT": "1", "SECURE_LIMIT": "1"})
+    result = python("-m", "tenure", "-c", "", env={"TENURE_REPROT": "1"}, status=2)
+    assert "did you mean TENURE_REPORT" in result.stderr
+
+
 def test_nothing_is_imported_or_started_unasked(program):
     result = program(
         """

@@ -7,6 +7,8 @@ use crate::{Error, Place, PoolBuilder, Result, size};
 const PREFIX: &str = "TENURE_";
 const NAMES: [&str; 5] =
     ["TENURE_LIMIT", "TENURE_CACHE_LIMIT", "TENURE_DEVICE_LIMIT", "TENURE_PINNED_LIMIT", "TENURE_DECAY"];
+/// The Python package reads these. Their spelling is checked here with the rest.
+const PYTHON_NAMES: [&str; 4] = ["TENURE_INSTALL", "TENURE_REPORT", "TENURE_TRACE", "TENURE_CUDA"];
 
 pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilder> {
     for (name, value) in std::env::vars_os() {
@@ -25,7 +27,7 @@ pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilde
             ("TENURE_DECAY", _) => {
                 builder.decay(decay(&value).ok_or_else(|| refuse("expected seconds, or off"))?)
             }
-            (other, _) if NAMES.contains(&other) => continue,
+            (other, _) if NAMES.contains(&other) || PYTHON_NAMES.contains(&other) => continue,
             (other, _) => match misspelling_of(other) {
                 Some(meant) => return Err(refuse(&format!("no such setting; did you mean {meant}?"))),
                 None => continue,
@@ -45,14 +47,17 @@ fn decay(text: &str) -> Option<Option<Duration>> {
     Duration::try_from_secs_f64(text.trim().trim_end_matches('s').parse().ok()?).ok().map(Some)
 }
 
-/// Only near misses count, so that other programs may use the prefix too.
+/// Only near misses with our prefix count. Any other variable may be another program's.
 fn misspelling_of(name: &str) -> Option<&'static str> {
-    let name = name.to_ascii_uppercase();
-    let is_near = |known: &&str| {
-        let subject = &known[PREFIX.len()..];
-        strsim::osa_distance(&name, known) <= 2 || name.starts_with(PREFIX) && name.contains(subject)
-    };
-    NAMES.into_iter().rev().find(is_near)
+    let subject = name.strip_prefix(PREFIX)?.to_ascii_uppercase();
+    let subject_of = |known: &'static str| &known[PREFIX.len()..];
+    let typos = |known| strsim::osa_distance(&subject, subject_of(known));
+    let of_pool = NAMES.into_iter().filter(|&known| typos(known) <= 2 || subject.contains(subject_of(known)));
+    // These are everyday words, so they must be nearer: `TENURE_PORT` and `TENURE_INSTALL_DIR` pass.
+    let of_python = PYTHON_NAMES
+        .into_iter()
+        .filter(|&known| typos(known) <= if subject.starts_with(&subject_of(known)[..1]) { 2 } else { 1 });
+    of_pool.chain(of_python).min_by_key(|&known| typos(known))
 }
 
 impl PoolBuilder {

@@ -30,6 +30,14 @@ fn the_environment_configures_the_default_pool() {
 }
 
 #[test]
+fn other_programs_variables_are_left_alone() {
+    let foreign = ["TEXTURE_CACHE_LIMIT", "SECURE_LIMIT", "VENTURE_DECAY", "TENURE", "TENURE_", "TENURE_É"];
+    let with_our_prefix = ["TENURE_PORT", "TENURE_INSTALL_DIR", "TENURE_REPORT", "TENURE_CUDA"];
+    let environment: Vec<_> = foreign.into_iter().chain(with_our_prefix).map(|name| (name, "1")).collect();
+    in_own_process(&environment, || assert_eq!(Manager::global().pool(Place::Host).unwrap().limit(), None));
+}
+
+#[test]
 fn a_misspelt_or_absurd_setting_is_named() {
     let cases = [
         ("TENURE_LIMIT", "512MiBs", "such as 512MiB"),
@@ -40,6 +48,11 @@ fn a_misspelt_or_absurd_setting_is_named() {
         ("TENURE_DECAY", "0", "at least 10 ms"),
         ("TENURE_LIMT", "1GiB", "did you mean TENURE_LIMIT"),
         ("TENURE_MEMORY_LIMIT", "1GiB", "did you mean TENURE_LIMIT"),
+        ("TENURE_MAX_CACHE_LIMIT", "1GiB", "did you mean TENURE_CACHE_LIMIT"),
+        ("TENURE_REPROT", "1", "did you mean TENURE_REPORT"),
+        ("TENURE_trace", "t.csv", "did you mean TENURE_TRACE"),
+        ("TENURE_INSTALLED", "1", "did you mean TENURE_INSTALL"),
+        ("TENURE_KUDA", "1", "did you mean TENURE_CUDA"),
     ];
     for (name, value, reason) in cases {
         in_own_process(&[(name, value)], || {
