@@ -9,8 +9,16 @@ import os
 import sys
 
 from tenure import _hooks, _native
+from tenure._warning import warn
+from tenure._wrapping import wrap_function
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 FIRST, CHILD = "1", "child"
+# A name in these folders stands for a stream, such as /dev/stdout. No file belongs beside it.
+STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 _is_child = False
 _closes = False
@@ -36,14 +44,14 @@ def install(
     pool = _native.default_pool()
     if limit is not None:
         pool.limit = limit
-        os.environ["TENURE_LIMIT"] = str(pool.limit)
+        os.environ["TENURE_LIMIT"] = str(pool.limit or "")
     if report or trace:
         path = os.path.abspath(trace) if trace else None
         _open(report, path)
         os.environ.update({"TENURE_REPORT": "1"} if report else {}, **{"TENURE_TRACE": path} if path else {})
     os.environ["TENURE_INSTALL"] = CHILD
     _hooks.install()
-    if cuda or os.environ.get("TENURE_CUDA", "") not in ("", "0"):
+    if cuda or _is_on("TENURE_CUDA"):
         from tenure._hooks import torch_cuda
 
         os.environ["TENURE_CUDA"] = "1"
@@ -58,23 +66,34 @@ def at_startup() -> None:
         return
     _is_child = mode == CHILD
     try:
-        install(report=_wants_report(), trace=os.environ.get("TENURE_TRACE"))
+        install(report=_is_on("TENURE_REPORT"), trace=os.environ.get("TENURE_TRACE"))
     except (OSError, ValueError) as error:
         print(f"tenure: {error}", file=sys.stderr, flush=True)
         # An exception this early would be printed as a fault of Python's start-up.
         os._exit(2)
 
 
-def _wants_report() -> bool:
-    return os.environ.get("TENURE_REPORT", "") not in ("", "0")
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
 
 
 def _open(report: bool, trace: str | None) -> None:
-    if trace and _is_child:
-        stem, extension = os.path.splitext(trace)
-        trace = f"{stem}.{os.getpid()}{extension}"
-    _native.open(report, trace, _is_child)
+    if _is_child:
+        try:
+            _native.open(report, _trace_of_child(trace), True)
+        except OSError as error:
+            # It may run as another user, or after the folder is gone. That must not stop it.
+            warn(str(error))
+    else:
+        _native.open(report, trace, False)
     _close_at_any_exit()
+
+
+def _trace_of_child(trace: str | None) -> str | None:
+    if not trace or os.path.dirname(trace) in STREAM_FOLDERS:
+        return None
+    stem, extension = os.path.splitext(trace)
+    return f"{stem}.{os.getpid()}{extension}"
 
 
 def _close_at_any_exit() -> None:
@@ -82,19 +101,20 @@ def _close_at_any_exit() -> None:
     if _closes:
         return
     _closes = True
-    exit_at_once = os._exit
-
     # Forked workers leave this way, which skips `atexit`.
-    def close_and_exit(status: int) -> None:
-        _native.close()
-        exit_at_once(status)
-
-    os._exit = close_and_exit  # type: ignore[assignment]
+    wrap_function([os], "_exit", _close_and_exit)
     atexit.register(_native.close)
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def _close_and_exit(exit_at_once: "Callable[..., None]", /, *arguments: object, **keywords: object) -> None:
+    # A call with bad arguments raises, and the process goes on.
+    if [hasattr(status, "__index__") for status in (*arguments, *keywords.values())] == [True]:
+        _native.close()
+    exit_at_once(*arguments, **keywords)
 
 
 def _after_fork() -> None:
     global _is_child
     _is_child = True
-    _open(_wants_report(), os.environ.get("TENURE_TRACE"))
+    _open(_is_on("TENURE_REPORT"), os.environ.get("TENURE_TRACE"))

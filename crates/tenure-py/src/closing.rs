@@ -1,6 +1,5 @@
 //! The report and the trace that a process finishes as it ends. This needs no interpreter.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -9,9 +8,9 @@ use tenure::{Pool, Recording};
 
 use crate::errors::OrRaise;
 use crate::hooks::{FRAMEWORKS, torch_cuda};
-use crate::pool::{default_pool, trace_file};
+use crate::pool::default_pool;
 use crate::stats::Stats;
-use crate::termination;
+use crate::{standard_error, termination, trace_file};
 
 struct Closing {
     process: u32,
@@ -39,12 +38,12 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     let allocations_if_idle = is_child.then(|| pool.stats().allocations);
     let closing = current.get_or_insert(Closing { process, pool, report, trace: None, allocations_if_idle });
     closing.report |= report;
-    if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
-        let recording = closing.pool.record(trace_file(&path)?).or_raise()?;
-        closing.trace = Some((path, recording));
-    }
     if is_child {
-        termination::run_first(close);
+        termination::run_first(finish);
+    }
+    if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
+        let recording = closing.pool.record(trace_file::create(&path)?).or_raise()?;
+        closing.trace = Some((path, recording));
     }
     Ok(())
 }
@@ -55,8 +54,18 @@ pub fn step() {
     current().iter().flat_map(|closing| &closing.trace).for_each(|(_, recording)| recording.step());
 }
 
+/// Called as the process exits.
 #[pyfunction]
 pub fn close() {
+    // On this thread, writing to a pipe that has no reader could end the process with `SIGPIPE`.
+    match termination::spawn_without_signals(finish) {
+        Ok(thread) => drop(thread.join()),
+        Err(_) => finish(),
+    }
+    termination::end_if_signalled();
+}
+
+fn finish() {
     // Held to the end, so that the process does not exit while another thread is closing.
     let mut current = current();
     let Some(closing) = current.take_if(|closing| closing.process == std::process::id()) else { return };
@@ -77,5 +86,5 @@ pub fn close() {
         }
     }
     // One write, so that the reports of several processes do not mix.
-    let _ = io::stderr().write_all(text.as_bytes());
+    standard_error::write(&text);
 }

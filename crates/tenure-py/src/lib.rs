@@ -8,8 +8,10 @@ mod cuda;
 mod errors;
 mod hooks;
 mod pool;
+mod standard_error;
 mod stats;
 mod termination;
+mod trace_file;
 
 #[pyo3::pymodule]
 mod _native {

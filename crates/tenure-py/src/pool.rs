@@ -1,8 +1,6 @@
 //! Pools and their recordings.
 
-use std::fs::File;
-use std::io::LineWriter;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -16,6 +14,7 @@ use crate::buffer::Buffer;
 use crate::cuda::Stream;
 use crate::errors::OrRaise;
 use crate::stats::Stats;
+use crate::trace_file;
 
 #[pyclass(frozen, module = "tenure")]
 pub struct Pool(pub tenure::Pool);
@@ -87,7 +86,7 @@ impl Pool {
     }
 
     fn record(&self, path: PathBuf) -> PyResult<Recording> {
-        Ok(Recording(Some(self.0.record(trace_file(&path)?).or_raise()?)))
+        Ok(Recording(Some(self.0.record(trace_file::create(&path)?).or_raise()?)))
     }
 
     #[getter]
@@ -113,14 +112,6 @@ impl Pool {
     fn __repr__(&self) -> String {
         format!("<tenure.Pool on {}>", self.backend())
     }
-}
-
-/// Only whole rows reach the file, so the trace of a process that is killed is still valid.
-pub fn trace_file(path: &Path) -> std::io::Result<LineWriter<File>> {
-    let named = |error: std::io::Error| {
-        std::io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
-    };
-    File::create(path).map(LineWriter::new).map_err(named)
 }
 
 #[pyclass(module = "tenure")]

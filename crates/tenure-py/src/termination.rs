@@ -1,57 +1,122 @@
 //! Lets a child process finish its report when it gets `SIGTERM`, which is how `multiprocessing`
 //! ends its workers. A program's own handler is left alone, and replaces this one.
+//!
+//! A handler may do very little, so it wakes a thread. It uses a futex for that: a program could
+//! close a pipe, and give its numbers to files of its own.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::io::Read;
-use std::os::fd::IntoRawFd;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::mpsc;
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+use std::{io, mem, process, ptr};
 
-/// The process whose thread waits on the pipe, and the pipe's writing end.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
-static PIPE: AtomicI32 = AtomicI32::new(-1);
+/// How long the interrupted thread stands still, as if it had ended. After that it goes on, because
+/// it may hold a lock that the report needs.
+const PAUSE_MILLISECONDS: c_int = 1000;
+/// The process ends after this long even if the report is stuck, such as on a full pipe.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// The process whose thread waits, and the process that got the signal. As these are ids, a forked
+/// child inherits neither state.
+static WAITING: AtomicU32 = AtomicU32::new(0);
+static SIGNALLED: AtomicU32 = AtomicU32::new(0);
 
 /// Runs `action` on a thread of its own before the signal ends the process.
 pub fn run_first(action: fn()) {
-    let ours = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
-    // SAFETY: a zeroed action is valid, and this call only reads the current one.
-    let mut current: libc::sigaction = unsafe {
-        let mut current = std::mem::zeroed();
-        libc::sigaction(libc::SIGTERM, std::ptr::null(), &mut current);
-        current
-    };
-    if PROCESS.load(SeqCst) == std::process::id() || ![libc::SIG_DFL, ours].contains(&current.sa_sigaction) {
+    // Without a handler, the first process of a container ignores the signal.
+    let would_end = process::id() != 1 && [libc::SIG_DFL, our_handler()].contains(&current_handler());
+    if !would_end || WAITING.load(SeqCst) == process::id() {
         return;
     }
-    let Ok((mut reader, writer)) = std::io::pipe() else { return };
-    let wait = move || {
-        if reader.read_exact(&mut [0]).is_ok() {
-            action();
-            terminate();
-        }
-    };
-    if std::thread::Builder::new().name("tenure-closing".into()).spawn(wait).is_ok() {
-        PIPE.store(writer.into_raw_fd(), SeqCst);
-        PROCESS.store(std::process::id(), SeqCst);
-        (current.sa_sigaction, current.sa_flags) = (ours, libc::SA_RESTART);
+    if spawn_without_signals(move || wait_and_run(action)).is_ok() {
+        WAITING.store(process::id(), SeqCst);
         // SAFETY: the handler makes only calls that are safe in one.
-        unsafe { libc::sigaction(libc::SIGTERM, &current, std::ptr::null_mut()) };
+        unsafe { libc::signal(libc::SIGTERM, our_handler()) };
     }
 }
 
-extern "C" fn on_signal(_: c_int) {
-    // SAFETY: it writes one byte that it has.
-    let tell_thread = || unsafe { libc::write(PIPE.load(SeqCst), c"!".as_ptr().cast(), 1) } == 1;
-    if PROCESS.load(SeqCst) != std::process::id() || !tell_thread() {
+/// A process that reaches its exit after the signal must still end by the signal.
+pub fn end_if_signalled() {
+    if SIGNALLED.load(SeqCst) == process::id() {
         terminate();
     }
 }
 
-fn terminate() {
-    // SAFETY: these calls touch no memory.
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn_without_signals(body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // SAFETY: zeroed signal sets are valid, and this thread's mask is put back.
     unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let thread = Builder::new().name("tenure-closing".into()).spawn(body);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        thread
+    }
+}
+
+fn wait_and_run(action: fn()) {
+    while let seen = SIGNALLED.load(SeqCst)
+        && seen != process::id()
+    {
+        futex(libc::FUTEX_WAIT, seen);
+    }
+    let (done, is_done) = mpsc::channel();
+    let _ = spawn_without_signals(move || {
+        action();
+        let _ = done.send(());
+    });
+    let _ = is_done.recv_timeout(DEADLINE);
+    terminate();
+}
+
+extern "C" fn on_signal(_: c_int) {
+    // A library's handler may pass the signal on to the one before it. Without us there is none.
+    if current_handler() != our_handler() {
+        return;
+    }
+    if WAITING.load(SeqCst) != process::id() {
+        return terminate();
+    }
+    SIGNALLED.store(process::id(), SeqCst);
+    futex(libc::FUTEX_WAKE, 1);
+    // SAFETY: polling no descriptors only sleeps, and `errno` is this thread's own.
+    unsafe {
+        let errno = *libc::__errno_location();
+        libc::poll(ptr::null_mut(), 0, PAUSE_MILLISECONDS);
+        *libc::__errno_location() = errno;
+    }
+}
+
+fn our_handler() -> libc::sighandler_t {
+    on_signal as extern "C" fn(c_int) as libc::sighandler_t
+}
+
+fn current_handler() -> libc::sighandler_t {
+    // SAFETY: a zeroed action is valid, and this call only reads the current one.
+    unsafe {
+        let mut current: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGTERM, ptr::null(), &mut current);
+        current.sa_sigaction
+    }
+}
+
+fn futex(operation: c_int, value: u32) {
+    let (operation, no_timeout) = (operation | libc::FUTEX_PRIVATE_FLAG, ptr::null::<libc::timespec>());
+    // SAFETY: the word is static, and the kernel only reads it.
+    unsafe { libc::syscall(libc::SYS_futex, SIGNALLED.as_ptr(), operation, value, no_timeout) };
+}
+
+fn terminate() {
+    // SAFETY: a zeroed signal set is valid, and the other calls touch no memory.
+    unsafe {
+        let mut signals = mem::zeroed();
+        libc::sigaddset(&mut signals, libc::SIGTERM);
         libc::signal(libc::SIGTERM, libc::SIG_DFL);
-        libc::kill(libc::getpid(), libc::SIGTERM);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signals, ptr::null_mut());
+        libc::raise(libc::SIGTERM);
     }
 }

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-
 from tenure import _native
 from tenure._imports import when_imported
+from tenure._warning import warn
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
@@ -41,8 +40,7 @@ def give_up(framework: ModuleType, reason: str) -> None:
     """Say once that a framework keeps its own allocator."""
     _native.note_hook(framework.__name__, reason)
     name = f"{framework.__name__} {getattr(framework, '__version__', '')}".strip()
-    # Not through `warnings`, which a program may have turned into errors.
-    print(f"tenure: warning: {name} keeps its own allocator: {reason}", file=sys.stderr)
+    warn(f"{name} keeps its own allocator: {reason}")
 
 
 def require_version(framework: ModuleType, oldest: tuple[int, int]) -> None:

@@ -1,0 +1,127 @@
+"""A program may close every descriptor, and give the numbers to files of its own."""
+
+import os
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+PRELUDE = """
+import signal
+def allocate(pool=tenure.default_pool()):
+    for _ in range(3000):
+        pool.allocate(7777)
+def take_over_descriptors():
+    taken = [number for number in map(int, os.listdir("/proc/self/fd")) if number > 2]
+    os.closerange(3, max(taken) + 1)
+    data = os.open("data", os.O_RDWR | os.O_CREAT)
+    return [os.dup2(data, number) for number in taken]
+"""
+
+
+@pytest.fixture
+def daemon(program, tmp_path):
+    def run(source, *options, **keywords):
+        (tmp_path / "data").write_text("")
+        result = program(PRELUDE + textwrap.dedent(source), *options, **keywords)
+        assert (tmp_path / "data").read_text() == ""
+        return result
+
+    return run
+
+
+def test_a_terminated_daemon_keeps_its_files_and_gives_its_report_and_trace(daemon, tmp_path):
+    result = daemon(
+        """
+        if not (child := os.fork()):
+            allocate()
+            take_over_descriptors()
+            os.chdir("/")
+            allocate()
+            os.kill(os.getpid(), signal.SIGTERM)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -15
+        print(child)
+        """,
+        "--report",
+        "--trace=t.csv",
+    )
+    child = int(result.stdout)
+    assert f"tenure, process {child}:" in result.stderr
+    assert (tmp_path / f"t.{child}.csv").read_text().count(",7777,") == 6000
+
+
+def test_a_recording_goes_on_and_closes_nothing_of_the_programs(daemon, tmp_path):
+    daemon(
+        """
+        pool = tenure.Pool()
+        with pool.record("t.csv"):
+            allocate(pool)
+            theirs = take_over_descriptors()
+            os.chdir("/")
+            allocate(pool)
+        assert all(os.fstat(number) for number in theirs)
+        """
+    )
+    assert (tmp_path / "t.csv").read_text().count(",7777,") == 6000
+
+
+def test_a_trace_that_was_closed_and_replaced_is_an_error(daemon):
+    daemon(
+        """
+        recording = tenure.default_pool().record("t.csv")
+        os.rename("t.csv", "old.csv")
+        os.link("data", "t.csv")
+        theirs = take_over_descriptors()
+        allocate()
+        assert "the program closed the trace" in raised(OSError, recording.finish)
+        assert all(os.fstat(number) for number in theirs)
+        """
+    )
+
+
+def test_a_trace_needs_its_name_only_at_the_start(daemon, tmp_path):
+    daemon("os.rename('t.csv', 'moved.csv'); allocate()", "--trace=t.csv")
+    assert (tmp_path / "moved.csv").read_text().count(",7777,") == 3000
+
+
+def test_a_trace_can_go_to_a_named_pipe(daemon, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with ThreadPoolExecutor() as threads:
+        trace = threads.submit((tmp_path / "pipe").read_text)
+        daemon("allocate()", "--trace=pipe")
+    assert trace.result().count(",7777,") == 3000
+
+
+def test_a_trace_to_standard_output_has_only_the_first_process(daemon):
+    source = """
+        if not (child := os.fork()):
+            allocate()
+            os._exit(0)
+        os.wait()
+        allocate()
+        assert not os.path.exists(f"/dev/fd/1.{child}")
+        """
+    result = daemon(source, "--trace=/dev/fd/1")
+    assert (result.stdout.count(",7777,"), result.stderr) == (3000, "")
+
+
+def test_a_child_that_cannot_write_its_trace_runs_and_reports(daemon, tmp_path):
+    (tmp_path / "folder").mkdir()
+    source = """
+        import subprocess
+        os.rename("folder", "moved")
+        subprocess.run([sys.executable, "-c", "import tenure; tenure.default_pool().allocate(1)"], check=True)
+        """
+    result = daemon(source, "--report", "--trace=folder/t.csv")
+    assert "warning: cannot write" in result.stderr
+    assert result.stderr.count("tenure, process") == 2
+
+
+def test_a_file_that_took_the_number_of_standard_error_gets_no_report_or_warning(daemon, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("__version__ = '1.20.1'")
+    daemon("os.close(2); assert os.open('data', os.O_WRONLY) == 2; import onnxruntime", "--report")
+
+
+def test_the_report_follows_a_redirection(daemon, tmp_path):
+    daemon("os.dup2(os.open('log', os.O_WRONLY | os.O_CREAT), 2)", "--report")
+    assert "tenure, process" in (tmp_path / "log").read_text()
