@@ -25,8 +25,8 @@ mod _native {
     use crate::errors::{NoDeviceError, OutOfMemoryError};
     #[pymodule_export]
     use crate::hooks::{
-        note_hook, numpy::hook_numpy, numpy::take_numpy_failure, onnxruntime::unhook_onnxruntime,
-        torch::hook_torch, torch_cuda::torch_cuda_functions, trim_malloc,
+        note_hook, numpy::hook_numpy, numpy::take_numpy_failure, torch::hook_torch,
+        torch_cuda::torch_cuda_functions, trim_malloc,
     };
     #[pymodule_export]
     use crate::pool::{Pool, Recording, default_pool};

@@ -4,13 +4,14 @@ A session takes its memory from the environment's allocator if one setting is on
 session gets that setting.
 """
 
-import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from tenure import _native
-from tenure._hooks import give_up, require_version
+from tenure._hooks import give_up, onnxruntime_shrinkage, require_version
+from tenure._wrapping import wrap_function, wrap_method
 
 SETTING = "session.use_env_allocators"
 
@@ -19,6 +20,7 @@ class _Hook:
     def __init__(self, onnxruntime: ModuleType) -> None:
         self.onnxruntime = onnxruntime
         self.core = onnxruntime.capi._pybind_state
+        self.sessions_on_pool: WeakSet[Any] = WeakSet()
         self.is_registered = False
         self.gave_up = False
 
@@ -35,46 +37,51 @@ class _Hook:
         except Exception as error:
             self.stop(str(error))
 
-    def before_session(self, session: Any, options: Any = None, *arguments: Any, **keywords: Any) -> None:
+    def opt_in(self, options: Any) -> bool:
+        """Whether a session with these options will use the pool.
+
+        The runtime can neither copy options nor remove an entry, so the program's own object gets it.
+        """
         if not (self.gave_up or self.is_registered):
             self.register()
-        if not self.gave_up and isinstance(options, self.core.SessionOptions):
-            try:
-                options.get_session_config_entry(SETTING)
-            except RuntimeError:
-                options.add_session_config_entry(SETTING, "1")
-
-    def before_own_allocator(self, *arguments: Any, **keywords: Any) -> None:
-        _native.unhook_onnxruntime()
-        self.stop("the program registered an allocator of its own")
-
-
-def _preceded(function: Callable[..., Any], first: Callable[..., None]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def both(*arguments: Any, **keywords: Any) -> Any:
-        first(*arguments, **keywords)
-        return function(*arguments, **keywords)
-
-    return both
-
-
-def _then_trimming(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def both(*arguments: Any, **keywords: Any) -> Any:
+        if self.gave_up or not isinstance(options, self.core.SessionOptions):
+            return False
         try:
-            return function(*arguments, **keywords)
-        finally:
-            _native.trim_malloc()
+            return bool(options.get_session_config_entry(SETTING) == "1")
+        except RuntimeError:
+            options.add_session_config_entry(SETTING, "1")
+            return True
 
-    return both
+    def create_session(
+        self, create: Callable[..., None], session: Any, *arguments: Any, **keywords: Any
+    ) -> None:
+        is_on_pool = bool(arguments) and self.opt_in(arguments[0])
+        create(session, *arguments, **keywords)
+        if is_on_pool:
+            self.sessions_on_pool.add(session)
+
+    def register_theirs(self, register: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        """The program's allocator replaces ours, if it is for the CPU. Sessions that have ours keep it."""
+        register(*arguments, **keywords)
+        # Only the function's second version takes a provider.
+        if not isinstance(arguments[0], str) or arguments[0] == "CPUExecutionProvider":
+            self.stop("the program registered an allocator of its own")
+
+
+def _then_trim_malloc(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        _native.trim_malloc()
 
 
 def hook(onnxruntime: ModuleType) -> None:
     # Before this, the Python module's environment is not the one that its C interface gives out.
     require_version(onnxruntime, (1, 23))
     state = _Hook(onnxruntime)
-    session_type = state.core.InferenceSession
-    session_type.__init__ = _preceded(session_type.__init__, state.before_session)
-    session_type.initialize_session = _then_trimming(session_type.initialize_session)
-    function = _preceded(onnxruntime.create_and_register_allocator, state.before_own_allocator)
-    onnxruntime.create_and_register_allocator = function  # type: ignore[attr-defined]
+    wrap_method(state.core.InferenceSession, "__init__", state.create_session)
+    wrap_method(state.core.InferenceSession, "initialize_session", _then_trim_malloc)
+    modules = [onnxruntime.capi.onnxruntime_pybind11_state, state.core, onnxruntime]
+    for name in "create_and_register_allocator", "create_and_register_allocator_v2":
+        wrap_function(modules, name, state.register_theirs)
+    onnxruntime_shrinkage.hook(state.core, state.sessions_on_pool)

@@ -3,22 +3,22 @@
 //! The Python module has a private copy of the runtime, and shows its C interface only to libraries
 //! of custom operators. So this library is loaded as one.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
-
-use pyo3::prelude::*;
 
 use super::{Framework, throw};
 
 pub static ONNXRUNTIME: Framework = Framework::new("onnxruntime");
 
-/// The first version of the interface whose allocators have `Reserve`.
-const VERSION: u32 = 18;
+/// The first version of the interface whose allocators have `GetStats`.
+const VERSION: u32 = 23;
 const LOG_WARNINGS: c_int = 2;
 const DEVICE_ALLOCATOR: c_int = 0;
 const DEFAULT_MEMORY: c_int = 0;
 const FAIL: c_int = 1;
+/// How far a kernel may read past its buffer: `MLAS_SYMM_QGEMM_BUF_OVERRUN`.
+const OVERREAD: usize = if cfg!(target_arch = "aarch64") { 30 } else { 0 };
 
 /// Null for success.
 type Status = *mut c_void;
@@ -37,11 +37,11 @@ struct Api {
     create_env: unsafe extern "C" fn(logging: c_int, name: *const c_char, &mut Opaque) -> Status,
     _4_to_68: [usize; 65],
     create_cpu_memory_info: unsafe extern "C" fn(allocator: c_int, memory: c_int, &mut Opaque) -> Status,
-    _70_to_92: [usize; 23],
-    release_status: unsafe extern "C" fn(Status),
-    _94_to_175: [usize; 82],
+    _70_to_175: [usize; 106],
     register_allocator: unsafe extern "C" fn(env: Opaque, &'static Allocator) -> Status,
-    unregister_allocator: unsafe extern "C" fn(env: Opaque, info: Opaque) -> Status,
+    _177_to_294: [usize; 118],
+    create_key_value_pairs: unsafe extern "C" fn(&mut Opaque),
+    add_key_value_pair: unsafe extern "C" fn(pairs: Opaque, key: *const c_char, value: *const c_char),
 }
 
 /// `OrtAllocator`.
@@ -52,21 +52,23 @@ struct Allocator {
     free: unsafe extern "C" fn(Opaque, *mut c_void),
     info: extern "C" fn(Opaque) -> Opaque,
     reserve: extern "C-unwind" fn(Opaque, usize) -> *mut c_void,
+    stats: extern "C" fn(Opaque, pairs: &mut Opaque) -> Status,
+    allocate_on_stream: Option<extern "C" fn()>,
 }
 
-static ALLOCATOR: Allocator = Allocator { version: VERSION, allocate, free, info, reserve: allocate };
+static ALLOCATOR: Allocator =
+    Allocator { version: VERSION, allocate, free, info, reserve: allocate, stats, allocate_on_stream: None };
 
 /// Never released, because sessions may end at any time.
 struct Registration {
     api: &'static Api,
-    env: usize,
     info: usize,
 }
 
 static REGISTRATION: OnceLock<Registration> = OnceLock::new();
 
 extern "C-unwind" fn allocate(_: Opaque, bytes: usize) -> *mut c_void {
-    ONNXRUNTIME.allocate(bytes, false).unwrap_or_else(|error| {
+    ONNXRUNTIME.allocate(bytes.saturating_add(OVERREAD), false).unwrap_or_else(|error| {
         throw::runtime_error(format!(
             "Failed to allocate memory for requested buffer of size {bytes}. tenure: {error}"
         ))
@@ -82,6 +84,27 @@ extern "C" fn info(_: Opaque) -> Opaque {
     ptr::with_exposed_provenance_mut(REGISTRATION.wait().info)
 }
 
+/// The runtime's profiler puts these figures beside each operator.
+extern "C" fn stats(_: Opaque, pairs: &mut Opaque) -> Status {
+    let api = REGISTRATION.wait().api;
+    let stats = super::pool().map(tenure::Pool::stats).unwrap_or_default();
+    let figures = [
+        (c"InUse", stats.live_bytes as u64),
+        (c"RequestedInUse", stats.live_bytes as u64),
+        (c"MaxInUse", stats.peak_live_bytes as u64),
+        (c"TotalAllocated", stats.reserved_bytes as u64),
+        (c"NumAllocs", stats.allocations),
+    ];
+    // SAFETY: it writes a new list, which the caller releases.
+    unsafe { (api.create_key_value_pairs)(pairs) };
+    for (name, figure) in figures {
+        let figure = CString::new(figure.to_string()).unwrap_or_default();
+        // SAFETY: both are C strings, which the list copies.
+        unsafe { (api.add_key_value_pair)(*pairs, name.as_ptr(), figure.as_ptr()) };
+    }
+    ptr::null_mut()
+}
+
 /// Called by `SessionOptions.register_custom_ops_library`.
 #[unsafe(no_mangle)]
 extern "C" fn RegisterCustomOps(_options: Opaque, base: &ApiBase) -> Status {
@@ -93,22 +116,8 @@ extern "C" fn RegisterCustomOps(_options: Opaque, base: &ApiBase) -> Status {
         let (mut env, mut info) = (ptr::null_mut(), ptr::null_mut());
         checked((api.create_env)(LOG_WARNINGS, c"tenure".as_ptr(), &mut env))?;
         checked((api.create_cpu_memory_info)(DEVICE_ALLOCATOR, DEFAULT_MEMORY, &mut info))?;
-        REGISTRATION.get_or_init(|| Registration {
-            api,
-            env: env.expose_provenance(),
-            info: info.expose_provenance(),
-        });
+        REGISTRATION.get_or_init(|| Registration { api, info: info.expose_provenance() });
         checked((api.register_allocator)(env, &ALLOCATOR))
     };
     register().err().unwrap_or(ptr::null_mut())
-}
-
-/// Makes way for an allocator of the program's own. Sessions that have ours keep it.
-#[pyfunction]
-pub fn unhook_onnxruntime() {
-    if let Some(&Registration { api, env, info }) = REGISTRATION.get() {
-        let [env, info] = [env, info].map(ptr::with_exposed_provenance_mut);
-        // SAFETY: both are still alive, and a null status may be released.
-        unsafe { (api.release_status)((api.unregister_allocator)(env, info)) }
-    }
 }
