@@ -12,7 +12,9 @@ pub fn loads(items: &[Item], sections: usize) -> Vec<u64> {
         changes[span.end as usize] -= bytes;
     };
     for (index, item) in items.iter().enumerate() {
-        item.pieces().for_each(|piece| add(piece.span, (piece.high - piece.low) as i64));
+        for piece in item.pieces() {
+            add(piece.span, (piece.high - piece.low) as i64);
+        }
         for partner in item.partners() {
             let other = &items[partner.of(index)];
             add(item.span.clip(other.span), -((item.padded - partner.above).min(other.padded) as i64));

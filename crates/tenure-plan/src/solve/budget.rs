@@ -21,7 +21,7 @@ pub struct Limits<'a> {
 /// One thread's count of its work. All choices depend on this count and never on the time.
 pub struct Budget<'a> {
     limits: &'a Limits<'a>,
-    /// Set when any thread has settled the question.
+    /// Set when any thread has ended the search.
     settled: &'a AtomicBool,
     spent: u64,
     next_check: u64,
@@ -46,7 +46,7 @@ impl<'a> Budget<'a> {
         self.spent += steps as u64;
     }
 
-    /// Cheap enough for inner loops, because it rarely looks.
+    /// Cheap enough for inner loops, because it reads the clock and the flags only now and then.
     pub fn is_exhausted(&mut self) -> bool {
         if self.spent >= self.next_check {
             self.next_check = self.spent + STEPS_BETWEEN_CHECKS;

@@ -18,7 +18,7 @@ pub struct Instance {
     /// Divides every offset of every plan.
     pub(super) unit: u64,
     /// Divides every offset, and the height, of a plan in which nothing can move down.
-    pub(super) grain: u64,
+    pub(super) granularity: u64,
 }
 
 /// What a buffer and its sub-buffers require of its offset.
@@ -97,16 +97,16 @@ impl Instance {
         // Sizes break ties, so that the order of rows matters as little as it can.
         let key = |item: &Item| (item.span.start, Reverse((item.span.end, item.size)), item.buffer);
         if items.is_sorted_by_key(|item| item.span.start) {
-            items
-                .chunk_by_mut(|a, b| a.span.start == b.span.start)
-                .for_each(|tied| tied.sort_unstable_by_key(key));
+            for tied in items.chunk_by_mut(|a, b| a.span.start == b.span.start) {
+                tied.sort_unstable_by_key(key);
+            }
         } else {
             // A gap at the start of a lifetime has moved it.
             items.sort_unstable_by_key(key);
         }
         link_partners(problem, &mut items, unit);
-        let grain = gcd(grain(&items, unit), floor);
-        Ok(Self { items, offsets, floor, unit, grain })
+        let granularity = gcd(granularity(&items, unit), floor);
+        Ok(Self { items, offsets, floor, unit, granularity })
     }
 }
 
@@ -190,21 +190,22 @@ fn link_partners(problem: &Problem, items: &mut [Item], unit: u64) {
     }
 }
 
-fn grain(items: &[Item], unit: u64) -> u64 {
-    let mut grain = 0;
+fn granularity(items: &[Item], unit: u64) -> u64 {
+    let mut granularity = 0;
     for item in items {
         let edges = item.pieces().flat_map(|piece| [piece.low, piece.high]);
         let distances = item.partners().iter().map(|partner| partner.above);
-        grain = edges.chain(distances).chain(item.pin()).fold(gcd(item.size, grain), |a, b| gcd(b, a));
+        granularity =
+            edges.chain(distances).chain(item.pin()).fold(gcd(item.size, granularity), |a, b| gcd(b, a));
     }
-    // An alignment that divides the grain never moves an offset. Any other moves it to a multiple
-    // of itself, and the smaller grain that results may bring more alignments into play.
+    // An alignment that divides the granularity never moves an offset. Any other moves it to a multiple
+    // of itself, and the smaller granularity that results may bring more alignments into play.
     while let Some(finer) = items
         .iter()
-        .filter(|item| !grain.is_multiple_of(item.alignment))
-        .find_map(|item| Some(gcd(grain, item.alignment)).filter(|&finer| finer < grain))
+        .filter(|item| !granularity.is_multiple_of(item.alignment))
+        .find_map(|item| Some(gcd(granularity, item.alignment)).filter(|&finer| finer < granularity))
     {
-        grain = finer;
+        granularity = finer;
     }
-    if grain == 0 { unit } else { grain }
+    if granularity == 0 { unit } else { granularity }
 }

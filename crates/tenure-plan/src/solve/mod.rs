@@ -1,17 +1,17 @@
 //! The solvers. Nothing here is trusted: the verifier checks whatever comes out.
 
-mod board;
 mod bound;
 mod budget;
 mod greedy;
+mod incumbent;
 mod instance;
 mod item;
 mod part;
+mod peak_presolve;
+mod portfolio;
 mod random;
 mod reduce;
 mod search;
-mod summits;
-mod tactics;
 mod window;
 
 use std::num::NonZero;
@@ -21,8 +21,8 @@ use std::thread;
 pub use budget::Limits;
 pub use instance::Instance;
 
-use board::Board;
 use budget::Budget;
+use incumbent::Incumbent;
 use part::Part;
 
 /// A few milliseconds. Most problems are settled by then, and start no thread.
@@ -37,35 +37,36 @@ pub struct Solution {
 }
 
 pub fn solve(instance: Instance, limits: &Limits) -> Solution {
-    let Instance { mut items, mut offsets, floor, unit, grain } = instance;
+    let Instance { mut items, mut offsets, floor, unit, granularity } = instance;
     let (parts, bound) = reduce::reduce(&mut items, unit, &mut offsets);
 
     let never = AtomicBool::new(false);
     let mut budget = Budget::new(limits, &never);
     let goal = bound.max(limits.capacity.unwrap_or(0));
     let first_plan = |part: &Part| {
-        let head_start = summits::order(part, goal - part.base, grain, limits);
-        greedy::first_plan(part, head_start, &mut budget)
+        let presolved = peak_presolve::order(part, goal - part.base, granularity, limits);
+        greedy::first_plan(part, presolved, &mut budget)
     };
     let plans = parts.iter().map(first_plan).collect();
-    let board = Board::new(&parts, plans, bound.max(floor), grain, limits);
+    let incumbent = Incumbent::new(&parts, plans, bound.max(floor), granularity, limits);
 
-    let mut budget = budget.until(&board.settled);
-    tactics::work(&board, 0, STEPS_ALONE, &mut budget);
-    if board.task().is_some() && !budget.is_exhausted() {
+    let mut budget = budget.until(&incumbent.settled);
+    portfolio::work(&incumbent, 0, STEPS_ALONE, &mut budget);
+    if incumbent.task().is_some() && !budget.is_exhausted() {
         let cores = limits.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get);
         let largest = parts.iter().fold(1, |largest, part| part.items.len().max(largest));
         thread::scope(|scope| {
             for seed in 2..=cores.min((ITEMS_ACROSS_THREADS / largest).max(2)) as u64 {
-                let board = &board;
-                let work =
-                    move || tactics::work(board, seed, u64::MAX, &mut Budget::new(limits, &board.settled));
+                let incumbent = &incumbent;
+                let work = move || {
+                    portfolio::work(incumbent, seed, u64::MAX, &mut Budget::new(limits, &incumbent.settled))
+                };
                 // If the system refuses a thread, the others do its work.
                 let _ = thread::Builder::new().name("tenure-plan".into()).spawn_scoped(scope, work);
             }
-            tactics::work(&board, 1, u64::MAX, &mut budget);
+            portfolio::work(&incumbent, 1, u64::MAX, &mut budget);
         });
     }
-    let lower_bound = board.finish(&mut offsets);
+    let lower_bound = incumbent.finish(&mut offsets);
     Solution { offsets, lower_bound }
 }

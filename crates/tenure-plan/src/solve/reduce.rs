@@ -7,12 +7,12 @@ use super::bound;
 use super::item::{Item, lcm};
 use super::part::Part;
 
-/// What is reachable from one item through later ones.
+/// An item, and the later ones that a chain of overlapping lifetimes joins to it.
 #[derive(Clone, Copy)]
 struct Cluster {
     next_item: u32,
     end: u32,
-    /// Whether any of it cares where the bottom is.
+    /// Whether any of them has a pin, a hint or gaps, which rules out peeling.
     anchored: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Puzzles made from the items that live in a span of time.
+//! Subproblems made from the items that live in a span of time.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::budget::Budget;
 use super::item::{Item, Span, align_up, lcm};
 use super::part::Part;
-use super::search::{Link, Puzzle, Tile};
+use super::search::{ClippedBuffer, Link, Subproblem};
 
 /// Some of the items that meet `span`, clipped to it. If two of them meet anywhere, they meet here.
 pub struct Window<'a> {
@@ -26,7 +26,7 @@ impl<'a> Window<'a> {
     }
 
     /// About how many steps the search takes from the root to a full plan, unless that is too many.
-    pub fn descent(&self) -> Option<u64> {
+    pub fn dive_steps(&self) -> Option<u64> {
         // This also limits the search's memory, to 4 bytes for each item in each section.
         const MOST_STEPS: u64 = 1 << 24;
         let (items, sections) = (self.items.len() as u64 + 1, u64::from(self.span.len()));
@@ -50,26 +50,26 @@ impl<'a> Window<'a> {
         self.items.extract_if(.., |&mut index| peels(index) && Some(index) != stays).collect()
     }
 
-    /// Can these items lie within `addresses`, if no others exist? None if one is too large.
-    pub fn puzzle(&self, addresses: Range<u64>) -> Option<Puzzle> {
+    /// The subproblem of placing these items alone within `addresses`. None if one is too large.
+    pub fn subproblem(&self, addresses: Range<u64>) -> Option<Subproblem> {
         let unit = self.part.unit;
-        let tile = |&index: &usize| {
+        let buffer = |&index: &usize| {
             let item = &self.part.items[index];
             let highest = addresses.end.checked_sub(item.size)? / unit * unit;
             let links = item.partners().iter().filter_map(|partner| {
                 Some(Link { other: self.items.binary_search(&partner.of(index)).ok()?, above: partner.above })
             });
-            Some(Tile {
+            Some(ClippedBuffer {
                 span: item.span.clip(self.span).since(self.span.start),
                 size: item.padded,
                 alignment: item.alignment,
                 highest: highest.min(item.pin().unwrap_or(u64::MAX)),
-                barred: item.pin().map(|pin| 0..pin).into_iter().collect(),
+                forbidden: item.pin().map(|pin| 0..pin).into_iter().collect(),
                 links: links.collect(),
             })
         };
-        Some(Puzzle {
-            tiles: self.items.iter().map(tile).collect::<Option<_>>()?,
+        Some(Subproblem {
+            buffers: self.items.iter().map(buffer).collect::<Option<_>>()?,
             sections: self.span.len() as usize,
             floor: addresses.start / unit * unit,
             ceiling: align_up(addresses.end, unit),
@@ -77,8 +77,8 @@ impl<'a> Window<'a> {
         })
     }
 
-    /// Bars each tile from the addresses that all the other items hold while its item lives.
-    pub fn surround(&self, puzzle: &mut Puzzle, offsets: &[u64], budget: &mut Budget) {
+    /// Forbids each buffer the addresses that items outside the window hold during its whole lifetime.
+    pub fn forbid_occupied(&self, subproblem: &mut Subproblem, offsets: &[u64], budget: &mut Budget) {
         let items = self.part.items;
         let reach = self.items.iter().fold(self.span, |reach, &index| reach.hull(items[index].span));
         let mut obstacles: Vec<_> = (self.part.meeting(reach, budget).into_iter())
@@ -89,19 +89,19 @@ impl<'a> Window<'a> {
                 index,
             })
             .filter(|obstacle| {
-                obstacle.high > puzzle.floor && self.items.binary_search(&obstacle.index).is_err()
+                obstacle.high > subproblem.floor && self.items.binary_search(&obstacle.index).is_err()
             })
             .collect();
         obstacles.sort_unstable_by_key(|obstacle| (obstacle.low, obstacle.index));
         let near: Vec<_> =
             obstacles.iter().filter(|obstacle| obstacle.span.meets(self.span)).copied().collect();
         budget.spend(16 * obstacles.len());
-        for (tile, &index) in puzzle.tiles.iter_mut().zip(&self.items) {
+        for (buffer, &index) in subproblem.buffers.iter_mut().zip(&self.items) {
             let item = &items[index];
             let obstacles = if self.span.contains(item.span) { &near } else { &obstacles };
             budget.spend(obstacles.len() / 2);
             for obstacle in obstacles.iter().filter(|obstacle| obstacle.span.meets(item.span)) {
-                bar(&mut tile.barred, obstacle.bars(item, index));
+                forbid(&mut buffer.forbidden, obstacle.forbidden_offsets(item, index));
             }
         }
     }
@@ -117,7 +117,7 @@ struct Obstacle {
 
 impl Obstacle {
     /// The offsets at which an item would collide with this.
-    fn bars(&self, item: &Item, index: usize) -> Range<u64> {
+    fn forbidden_offsets(&self, item: &Item, index: usize) -> Range<u64> {
         let partner = item.partners().iter().find(|partner| partner.of(index) == self.index);
         let (under, end) =
             partner.map_or((item.padded, self.high), |partner| (partner.above, self.low + partner.below));
@@ -125,11 +125,11 @@ impl Obstacle {
     }
 }
 
-/// Adds a range that most likely belongs at the end.
-fn bar(barred: &mut Vec<Range<u64>>, range: Range<u64>) {
-    let at = barred.iter().rposition(|other| other.start <= range.start).map_or(0, |before| before + 1);
-    match barred[..at].last_mut() {
+/// Inserts a range in order. Ranges arrive almost sorted, so this searches from the end.
+fn forbid(forbidden: &mut Vec<Range<u64>>, range: Range<u64>) {
+    let at = forbidden.iter().rposition(|other| other.start <= range.start).map_or(0, |before| before + 1);
+    match forbidden[..at].last_mut() {
         Some(before) if before.end >= range.start => before.end = before.end.max(range.end),
-        _ => barred.insert(at, range),
+        _ => forbidden.insert(at, range),
     }
 }

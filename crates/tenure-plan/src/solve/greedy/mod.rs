@@ -11,7 +11,7 @@ use super::part::Part;
 use occupancy::Occupancy;
 
 /// Always gives a plan: if the budget runs out, a quicker method places the rest.
-pub fn first_plan(part: &Part, head_start: Option<Vec<u32>>, budget: &mut Budget) -> Vec<u64> {
+pub fn first_plan(part: &Part, presolved: Option<Vec<u32>>, budget: &mut Budget) -> Vec<u64> {
     let mut occupancy = with_pins(part);
     for (index, item) in part.items.iter().enumerate().filter(|(_, item)| item.pin().is_none()) {
         if let Some(hint) = item.hint()
@@ -21,7 +21,7 @@ pub fn first_plan(part: &Part, head_start: Option<Vec<u32>>, budget: &mut Budget
             occupancy.place(index, hint);
         }
     }
-    let order = match head_start {
+    let order = match presolved {
         Some(first) => [first, Order::by(Key::Size).sort(part.items, part.sections)].concat(),
         None => Order::FIRST.sort(part.items, part.sections),
     };
@@ -34,16 +34,19 @@ pub fn first_plan(part: &Part, head_start: Option<Vec<u32>>, budget: &mut Budget
 /// The plan for this order, unless the budget runs out.
 pub fn place(part: &Part, order: &[u32], budget: &mut Budget) -> Option<Vec<u64>> {
     let mut occupancy = with_pins(part);
-    fill(&mut occupancy, order, budget).then_some(occupancy.offsets)
+    let finished = fill(&mut occupancy, order, budget);
+    finished.then_some(occupancy.offsets)
 }
 
 fn with_pins<'a>(part: &Part<'a>) -> Occupancy<'a> {
     let mut occupancy = Occupancy::new(part.items, part.sections);
-    // From the bottom up, each goes at the end of its lists.
+    // In order of address, each insertion into the sorted lists is an append.
     let mut pins: Vec<_> =
         part.items.iter().zip(0..).filter_map(|(item, index)| Some((item.pin()?, index))).collect();
     pins.sort_unstable();
-    pins.into_iter().for_each(|(pin, index)| occupancy.place(index, pin));
+    for (pin, index) in pins {
+        occupancy.place(index, pin);
+    }
     occupancy
 }
 

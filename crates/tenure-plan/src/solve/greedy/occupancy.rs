@@ -40,7 +40,7 @@ struct Block {
     held: Ranges,
     /// In use for a part of it, by address.
     partial: Vec<Fragment>,
-    /// Items with partners, by index. They are in no other list, as a partner must see past them.
+    /// Items with partners, by index. They are in no other list, since a partner may overlap them.
     shared: Vec<(usize, Fragment)>,
 }
 
@@ -124,7 +124,7 @@ impl<'a> Occupancy<'a> {
     /// The lowest aligned offset, from `from` up, at which the item collides with nothing placed.
     pub fn first_fit(&self, index: usize, from: u64, budget: &mut Budget) -> u64 {
         let item = &self.items[index];
-        let (mut merged, mut single, mut barred) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut merged, mut single, mut forbidden) = (Vec::new(), Vec::new(), Vec::new());
         for piece in item.pieces() {
             for block in &self.blocks[self.blocks_of(piece.span)] {
                 if piece.span.contains(block.span) {
@@ -133,14 +133,16 @@ impl<'a> Occupancy<'a> {
                     merged.push(Cursor { rest: &block.held.0, piece });
                     single.push(Cursor { rest: &block.partial, piece });
                 }
-                let rivals = block.shared.iter().filter(|(_, fragment)| fragment.span.meets(piece.span));
-                barred.extend(rivals.map(|&(other, fragment)| self.barred_by(index, piece, other, fragment)));
+                let others = block.shared.iter().filter(|(_, fragment)| fragment.span.meets(piece.span));
+                forbidden.extend(
+                    others.map(|&(other, fragment)| self.forbidden_by(index, piece, other, fragment)),
+                );
                 budget.spend(block.shared.len() + 16);
             }
         }
-        barred.sort_unstable();
+        forbidden.sort_unstable();
 
-        let mut barred = barred.into_iter().peekable();
+        let mut forbidden = forbidden.into_iter().peekable();
         let mut offset = align_up(from, item.alignment);
         let mut steps = 0;
         loop {
@@ -160,7 +162,7 @@ impl<'a> Occupancy<'a> {
                     steps += 1;
                 }
             }
-            while let Some((_, end)) = barred.next_if(|&(start, _)| start <= offset) {
+            while let Some((_, end)) = forbidden.next_if(|&(start, _)| start <= offset) {
                 offset = offset.max(align_up(end, item.alignment));
             }
             steps += merged.len();
@@ -172,7 +174,7 @@ impl<'a> Occupancy<'a> {
     }
 
     /// The offsets of an item at which its piece collides with a fragment of the item `other`.
-    fn barred_by(&self, index: usize, piece: Piece, other: usize, fragment: Fragment) -> (u64, u64) {
+    fn forbidden_by(&self, index: usize, piece: Piece, other: usize, fragment: Fragment) -> (u64, u64) {
         let (start, end) =
             ((fragment.low + 1).saturating_sub(piece.high), fragment.high.saturating_sub(piece.low));
         match self.items[index].partners().iter().find(|partner| partner.of(index) == other) {

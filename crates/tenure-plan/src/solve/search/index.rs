@@ -1,30 +1,30 @@
-//! Which tiles live when.
+//! Which buffers live when.
 
 use std::ops::Range;
 
-use super::Puzzle;
+use super::Subproblem;
 use crate::solve::item::Span;
 
 pub struct Index {
-    /// The tiles of each section in turn; `covers[s]` is where those of section `s` begin.
-    tiles: Vec<u32>,
+    /// The buffers of each section in turn; `covers[s]` is where those of section `s` begin.
+    buffers: Vec<u32>,
     covers: Vec<u32>,
-    /// For each section, how many tiles start before it.
+    /// For each section, how many buffers start before it.
     earlier: Vec<u32>,
 }
 
 impl Index {
-    pub fn new(puzzle: &Puzzle) -> Self {
-        let mut index = Self { tiles: Vec::new(), covers: vec![0], earlier: vec![0] };
+    pub fn new(subproblem: &Subproblem) -> Self {
+        let mut index = Self { buffers: Vec::new(), covers: vec![0], earlier: vec![0] };
         let (mut live, mut next) = (Vec::new(), 0);
-        for section in 0..puzzle.sections as u32 {
-            live.retain(|&tile: &u32| puzzle.tiles[tile as usize].span.end > section);
-            while puzzle.tiles.get(next as usize).is_some_and(|tile| tile.span.start == section) {
+        for section in 0..subproblem.sections as u32 {
+            live.retain(|&buffer: &u32| subproblem.buffers[buffer as usize].span.end > section);
+            while subproblem.buffers.get(next as usize).is_some_and(|buffer| buffer.span.start == section) {
                 live.push(next);
                 next += 1;
             }
-            index.tiles.extend(&live);
-            index.covers.push(index.tiles.len() as u32);
+            index.buffers.extend(&live);
+            index.covers.push(index.buffers.len() as u32);
             index.earlier.push(next);
         }
         index
@@ -32,7 +32,7 @@ impl Index {
 
     pub fn covering(&self, section: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
         let range = self.covers[section] as usize..self.covers[section + 1] as usize;
-        self.tiles[range].iter().map(|&tile| tile as usize)
+        self.buffers[range].iter().map(|&buffer| buffer as usize)
     }
 
     pub fn starting_in(&self, span: Span) -> Range<usize> {

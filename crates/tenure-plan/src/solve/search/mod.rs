@@ -1,23 +1,22 @@
-//! The exact search: finds offsets for a puzzle, or proves that there are none.
+//! The exact search: finds offsets for a subproblem, or proves that there are none.
 //!
-//! It is a depth-first search that jumps back over the moves that had no part in a conflict,
-//! remembers what it has refuted, turns to where conflicts have been, and restarts at growing
-//! intervals.
+//! It is a depth-first search with conflict-directed backjumping, a nogood cache, branching by
+//! conflict activity, and Luby restarts.
 
-mod guide;
+mod branching;
 mod index;
-mod memory;
-mod puzzle;
+mod nogoods;
 mod skyline;
-mod taste;
+mod subproblem;
+mod value_ordering;
 
-pub use puzzle::{Link, Puzzle, Tile};
+pub use subproblem::{ClippedBuffer, Link, Subproblem};
 
 use super::budget::Budget;
 use super::random::Random;
-use guide::{Choice, Guide};
+use branching::{BranchingHeuristic, Choice};
 use index::Index;
-use memory::Memory;
+use nogoods::NogoodCache;
 use skyline::{Action, Conflict, Skyline};
 
 pub enum Answer {
@@ -26,56 +25,56 @@ pub enum Answer {
     Unknown,
 }
 
-/// A search that can be given more time, and keeps what it has learnt.
+/// A search that can be run again, and keeps its nogoods between runs.
 pub struct Search {
-    puzzle: Puzzle,
+    subproblem: Subproblem,
     index: Index,
-    memory: Memory,
+    nogoods: NogoodCache,
     restarts: u64,
 }
 
 impl Search {
-    pub fn new(puzzle: Puzzle) -> Self {
-        Self { index: Index::new(&puzzle), puzzle, memory: Memory::default(), restarts: 0 }
+    pub fn new(subproblem: Subproblem) -> Self {
+        Self { index: Index::new(&subproblem), subproblem, nogoods: NogoodCache::default(), restarts: 0 }
     }
 
     /// Searches for about `effort` steps.
     pub fn run(&mut self, effort: u64, random: &mut Random, budget: &mut Budget) -> Answer {
-        let Self { puzzle, index, memory, restarts } = self;
+        let Self { subproblem, index, nogoods, restarts } = self;
         let last_step = budget.spent().saturating_add(effort);
-        let mut skyline = Skyline::new(puzzle, index);
-        let mut guide = Guide::new(&skyline, puzzle.ceiling - puzzle.floor);
-        budget.spend(64 * puzzle.tiles.len() + 2 * skyline.steps);
-        let refuted = || if puzzle.has_level_cycle() { Answer::Unknown } else { Answer::Impossible };
-        if !skyline.is_open() {
+        let mut skyline = Skyline::new(subproblem, index);
+        let mut branching = BranchingHeuristic::new(&skyline, subproblem.ceiling - subproblem.floor);
+        budget.spend(64 * subproblem.buffers.len() + 2 * skyline.steps);
+        let refuted = || if subproblem.has_level_cycle() { Answer::Unknown } else { Answer::Impossible };
+        if !skyline.passes_root_check() {
             return refuted();
         }
         let mut skips_left = 0u64;
         while budget.spent() < last_step && !budget.is_exhausted() {
             if skips_left == 0 {
                 while skyline.undo().is_some() {}
-                guide.restart(random);
+                branching.restart(random);
                 *restarts += 1;
-                skips_left = (puzzle.tiles.len() as u64 / 2 + 16) * luby(*restarts);
+                skips_left = (subproblem.buffers.len() as u64 / 2 + 16) * luby(*restarts);
             }
-            let mut outcome = match guide.choose(&mut skyline) {
-                Some(Choice::Place(tile)) => match memory.recall(&mut skyline, tile) {
+            let mut outcome = match branching.choose(&mut skyline) {
+                Some(Choice::Place(buffer)) => match nogoods.look_up(&mut skyline, buffer) {
                     Some(conflict) => {
                         skips_left -= 1;
-                        skyline.skip(tile, conflict)
+                        skyline.skip(buffer, conflict)
                     }
-                    None => skyline.place(tile),
+                    None => skyline.place(buffer),
                 },
                 Some(Choice::Raise(valley)) => skyline.raise(valley),
                 None => return Answer::Found(skyline.offsets),
             };
             while let Err(conflict) = outcome {
-                let culprit = skyline.culprit;
-                let Some((tile, conflict)) = jump_back(&mut skyline, conflict) else { return refuted() };
-                guide.blame(culprit, conflict);
-                memory.learn(&mut skyline, tile, conflict);
+                let conflict_section = skyline.conflict_section;
+                let Some((buffer, conflict)) = backjump(&mut skyline, conflict) else { return refuted() };
+                branching.record_conflict(conflict_section, conflict);
+                nogoods.learn(&mut skyline, buffer, conflict);
                 skips_left = skips_left.saturating_sub(1);
-                outcome = skyline.skip(tile, conflict);
+                outcome = skyline.skip(buffer, conflict);
             }
             budget.spend(std::mem::take(&mut skyline.steps) + 32);
         }
@@ -83,21 +82,22 @@ impl Search {
     }
 }
 
-/// Undoes moves up to the latest placement that had a part in the conflict. Returns its tile, and
+/// Undoes moves up to the latest placement that had a part in the conflict. Returns its buffer, and
 /// the sections that rule it out.
-fn jump_back(skyline: &mut Skyline, mut conflict: Conflict) -> Option<(usize, Conflict)> {
+fn backjump(skyline: &mut Skyline, mut conflict: Conflict) -> Option<(usize, Conflict)> {
     loop {
         let undone = skyline.undo()?;
         if undone.span.meets(conflict) {
             conflict = conflict.hull(undone.reason);
-            if let Action::Place(tile) = undone.action {
-                return Some((tile, conflict));
+            if let Action::Place(buffer) = undone.action {
+                return Some((buffer, conflict));
             }
         }
     }
 }
 
-/// The n-th term, from 1, of 1 1 2 1 1 2 4 1 1 2 …: run lengths that waste little, whichever is best.
+/// The n-th term, from 1, of 1 1 2 1 1 2 4 1 1 2 …: restart intervals that are
+/// within a logarithmic factor of the best fixed one.
 pub fn luby(n: u64) -> u64 {
     let half = 1 << n.ilog2();
     if n == 2 * half - 1 { half } else { luby(n - half + 1) }

@@ -1,25 +1,26 @@
 //! The state of the search, its three moves, and their undoing.
 //!
-//! Tiles are stacked from the bottom up. If any plan exists, so does one in which every tile rests
+//! Buffers are stacked from the bottom up. If any plan exists, so does one in which every buffer rests
 //! on another or on the floor, so only those are looked for. A *valley* is a level run of sections
-//! with higher walls on both sides. A tile that lies within a valley is either *placed* on its
+//! with higher walls on both sides. A buffer that lies within a valley is either *placed* on its
 //! floor or *skipped*; when all are skipped, the floor is *raised* and the space is lost.
 //!
 //! A move that fails returns a span: the failure follows from the state of those sections alone.
 
 use super::index::Index;
-use super::{Puzzle, Tile};
+use super::{ClippedBuffer, Subproblem};
 use crate::solve::item::Span;
 use crate::solve::random::mix;
 
 pub type Conflict = Span;
 
-/// The lowest offset still open to a tile, and whether something holds it up there.
-/// At one offset, resting orders after floating, so a perch only ever rises.
+/// The lowest offset still open to a buffer. It is *resting* if a placed buffer or the floor supports
+/// that offset, and *floating* if it is only a bound. At one offset, resting orders after floating, so
+/// the value only ever rises along a branch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Perch(u64);
+pub struct LeastOffset(u64);
 
-impl Perch {
+impl LeastOffset {
     const PLACED: Self = Self(u64::MAX);
 
     pub fn resting(offset: u64) -> Self {
@@ -59,81 +60,90 @@ pub struct Move {
 }
 
 pub struct Skyline<'a> {
-    tiles: &'a [Tile],
+    buffers: &'a [ClippedBuffer],
     pub index: &'a Index,
     has_links: bool,
 
-    // By tile.
+    // By buffer.
     pub spans: Vec<Span>,
     pub sizes: Vec<u64>,
-    /// Whether any offset under the ceiling will do. Most tiles are like this, and take short cuts.
-    plain: Vec<bool>,
-    pub perches: Vec<Perch>,
+    /// Whether any offset under the ceiling will do. Most buffers are like this, and take faster paths.
+    unconstrained: Vec<bool>,
+    pub least_offsets: Vec<LeastOffset>,
     pub offsets: Vec<u64>,
 
     // By section.
     pub floors: Vec<u64>,
-    /// The ceiling less the unplaced bytes. Some unplaced tile must be able to start this low.
-    pub rooms: Vec<i64>,
-    /// The tile that last could. It needs no undoing, because undoing only lowers perches.
-    witnesses: Vec<u32>,
+    /// The ceiling less the unplaced bytes. Some unplaced buffer must be able to start this low.
+    pub start_limits: Vec<i64>,
+    /// The buffer that last met the start limit, watched like a literal in a SAT solver. Backtracking
+    /// only lowers least offsets, so it leaves this alone.
+    watches: Vec<u32>,
     pub unplaced: Vec<u32>,
-    /// Digests the unplaced tiles, and the perches of those that start here and float.
-    digests: Vec<u64>,
-    /// The unplaced tiles that also live in the section before.
+    /// A Zobrist hash of the unplaced buffers, and of the least offsets of those that start here and float.
+    hashes: Vec<u64>,
+    /// The unplaced buffers that also live in the section before.
     pub crossing: Vec<u32>,
 
     moves: Vec<Move>,
-    trail: Vec<(u32, Perch)>,
-    /// The section where the latest conflict showed.
-    pub culprit: usize,
+    trail: Vec<(u32, LeastOffset)>,
+    /// The section where the latest conflict was found.
+    pub conflict_section: usize,
     pub steps: usize,
 }
 
 impl<'a> Skyline<'a> {
-    pub fn new(puzzle: &'a Puzzle, index: &'a Index) -> Self {
-        let &Puzzle { ref tiles, sections, floor, ceiling, unit } = puzzle;
-        let has_links = tiles.iter().any(|tile| !tile.links.is_empty());
-        let is_plain = |tile: &Tile| {
+    pub fn new(subproblem: &'a Subproblem, index: &'a Index) -> Self {
+        let &Subproblem { ref buffers, sections, floor, ceiling, unit } = subproblem;
+        let has_links = buffers.iter().any(|buffer| !buffer.links.is_empty());
+        let is_unconstrained = |buffer: &ClippedBuffer| {
             !has_links
-                && tile.barred.is_empty()
-                && unit.is_multiple_of(tile.alignment)
-                && tile.highest + tile.size == ceiling
+                && buffer.forbidden.is_empty()
+                && unit.is_multiple_of(buffer.alignment)
+                && buffer.highest + buffer.size == ceiling
         };
         let mut skyline = Self {
-            tiles,
+            buffers,
             index,
             has_links,
-            spans: tiles.iter().map(|tile| tile.span).collect(),
-            sizes: tiles.iter().map(|tile| tile.size).collect(),
-            plain: tiles.iter().map(is_plain).collect(),
-            perches: tiles.iter().map(|tile| Perch::resting(tile.next_offset(floor))).collect(),
-            offsets: vec![0; tiles.len()],
+            spans: buffers.iter().map(|buffer| buffer.span).collect(),
+            sizes: buffers.iter().map(|buffer| buffer.size).collect(),
+            unconstrained: buffers.iter().map(is_unconstrained).collect(),
+            least_offsets: buffers
+                .iter()
+                .map(|buffer| LeastOffset::resting(buffer.next_offset(floor)))
+                .collect(),
+            offsets: vec![0; buffers.len()],
             floors: vec![floor; sections],
-            rooms: vec![ceiling as i64; sections],
-            witnesses: (0..sections)
+            start_limits: vec![ceiling as i64; sections],
+            watches: (0..sections)
                 .map(|section| index.covering(section).next().unwrap_or(0) as u32)
                 .collect(),
-            digests: vec![0; sections],
+            hashes: vec![0; sections],
             unplaced: vec![0; sections],
             crossing: vec![0; sections + 1],
             moves: Vec::new(),
             trail: Vec::new(),
-            culprit: 0,
+            conflict_section: 0,
             steps: 0,
         };
-        (0..tiles.len()).for_each(|tile| skyline.count(tile, 1));
+        for buffer in 0..buffers.len() {
+            skyline.count(buffer, 1);
+        }
         skyline
     }
 
-    /// Whether the puzzle survives a first look.
-    pub fn is_open(&mut self) -> bool {
-        self.tiles.iter().zip(&self.perches).all(|(tile, perch)| perch.offset() <= tile.highest)
+    /// False if the bounds rule out every plan before any move is made.
+    pub fn passes_root_check(&mut self) -> bool {
+        self.buffers
+            .iter()
+            .zip(&self.least_offsets)
+            .all(|(buffer, least_offset)| least_offset.offset() <= buffer.highest)
             && self.check(Span::new(0, self.floors.len())).is_ok()
     }
 
-    pub fn is_placed(&self, tile: usize) -> bool {
-        self.perches[tile] == Perch::PLACED
+    pub fn is_placed(&self, buffer: usize) -> bool {
+        self.least_offsets[buffer] == LeastOffset::PLACED
     }
 
     /// Whether a section is in one level run with the section before.
@@ -141,13 +151,13 @@ impl<'a> Skyline<'a> {
         self.crossing[section] > 0 && self.floors[section] == self.floors[section - 1]
     }
 
-    /// Stands for all that a conflict can depend on in a section.
-    pub fn digest(&self, section: usize) -> u64 {
+    /// A hash of all that a conflict can depend on in a section.
+    pub fn hash(&self, section: usize) -> u64 {
         let floor = if self.unplaced[section] > 0 { self.floors[section] } else { 0 };
-        mix(self.digests[section] ^ floor.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(section as u64))
+        mix(self.hashes[section] ^ floor.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(section as u64))
     }
 
-    /// The floors on either side of a span. Where no unplaced tile crosses, the wall has no top.
+    /// The floors on either side of a span. Where no unplaced buffer crosses, the wall has no top.
     pub fn walls(&self, span: Span) -> [u64; 2] {
         let (start, end) = (span.start as usize, span.end as usize);
         [
@@ -156,36 +166,36 @@ impl<'a> Skyline<'a> {
         ]
     }
 
-    /// Puts a tile on the floor of its valley, and so all that it meets above it.
-    pub fn place(&mut self, tile: usize) -> Result<(), Conflict> {
-        let (span, floor) = (self.spans[tile], self.perches[tile].offset());
-        self.begin(Action::Place(tile), span, span, floor);
-        self.set(tile, Perch::PLACED);
-        self.offsets[tile] = floor;
-        self.count(tile, -1);
-        let top = floor + self.sizes[tile];
-        let lowest_link = self.tiles[tile].links.iter().map(|link| floor + link.above).min();
+    /// Puts a buffer on the floor of its valley, and so all that it meets above it.
+    pub fn place(&mut self, buffer: usize) -> Result<(), Conflict> {
+        let (span, floor) = (self.spans[buffer], self.least_offsets[buffer].offset());
+        self.begin(Action::Place(buffer), span, span, floor);
+        self.set(buffer, LeastOffset::PLACED);
+        self.offsets[buffer] = floor;
+        self.count(buffer, -1);
+        let top = floor + self.sizes[buffer];
+        let lowest_link = self.buffers[buffer].links.iter().map(|link| floor + link.above).min();
         self.floors[span.range()].fill(lowest_link.unwrap_or(top));
 
         let mut changed = span;
         self.index.meeting(span).try_for_each(|other| {
             self.steps += 1;
-            let old = self.perches[other];
-            let new = if old == Perch::PLACED {
+            let old = self.least_offsets[other];
+            let new = if old == LeastOffset::PLACED {
                 return Ok(());
-            } else if !self.plain[other] {
-                self.steps += self.tiles[other].barred.len() / 2;
-                let offset = self.tiles[other].next_offset(floor + self.tiles[tile].clearance(other));
-                if offset > self.tiles[other].highest {
-                    self.culprit = self.spans[other].clip(span).start as usize;
+            } else if !self.unconstrained[other] {
+                self.steps += self.buffers[other].forbidden.len() / 2;
+                let offset = self.buffers[other].next_offset(floor + self.buffers[buffer].clearance(other));
+                if offset > self.buffers[other].highest {
+                    self.conflict_section = self.spans[other].clip(span).start as usize;
                     return Err(span);
                 }
-                Perch::resting(offset)
-            } else if !old.rests() && self.spans[other] == span && self.plain[tile] {
-                // These two could swap, and the other way up has already failed.
-                Perch::floating(top + 1)
+                LeastOffset::resting(offset)
+            } else if !old.rests() && self.spans[other] == span && self.unconstrained[buffer] {
+                // Symmetry: these two could swap, and the opposite order has already failed.
+                LeastOffset::floating(top + 1)
             } else {
-                Perch::resting(top)
+                LeastOffset::resting(top)
             };
             if new > old {
                 self.set(other, new);
@@ -196,29 +206,29 @@ impl<'a> Skyline<'a> {
         self.check(changed)
     }
 
-    /// Rules out the floor for a tile, because of a conflict in `reason`. It must rest on another.
-    pub fn skip(&mut self, tile: usize, reason: Span) -> Result<(), Conflict> {
-        let (span, perch) = (self.spans[tile], self.perches[tile]);
-        self.begin(Action::Skip, span, reason, perch.offset());
+    /// Rules out the floor for a buffer, because of a conflict in `reason`. It must rest on another.
+    pub fn skip(&mut self, buffer: usize, reason: Span) -> Result<(), Conflict> {
+        let (span, least_offset) = (self.spans[buffer], self.least_offsets[buffer]);
+        self.begin(Action::Skip, span, reason, least_offset.offset());
         let mut thinnest = u64::MAX;
         self.index.meeting(span).for_each(|other| {
             self.steps += 1;
-            if other != tile && self.perches[other] != Perch::PLACED {
+            if other != buffer && self.least_offsets[other] != LeastOffset::PLACED {
                 let clearance =
-                    if self.has_links { self.tiles[other].clearance(tile) } else { self.sizes[other] };
+                    if self.has_links { self.buffers[other].clearance(buffer) } else { self.sizes[other] };
                 thinnest = thinnest.min(clearance);
             }
         });
-        let lowest = perch.offset().saturating_add(thinnest);
-        if lowest > self.tiles[tile].highest {
+        let lowest = least_offset.offset().saturating_add(thinnest);
+        if lowest > self.buffers[buffer].highest {
             return Err(span);
         }
-        // Identical tiles would fail in the same way.
+        // Identical buffers would fail in the same way.
         for other in self.index.starting_in(Span { end: span.start + 1, ..span }) {
-            let same = (self.spans[other], self.sizes[other], self.perches[other])
-                == (span, self.sizes[tile], perch);
-            if other == tile || (same && self.plain[tile] && self.plain[other]) {
-                self.set(other, Perch::floating(lowest));
+            let same = (self.spans[other], self.sizes[other], self.least_offsets[other])
+                == (span, self.sizes[buffer], least_offset);
+            if other == buffer || (same && self.unconstrained[buffer] && self.unconstrained[other]) {
+                self.set(other, LeastOffset::floating(lowest));
             }
         }
         self.check(span)
@@ -233,29 +243,30 @@ impl<'a> Skyline<'a> {
             end: valley.end + u32::from(right != u64::MAX),
         };
         let (mut level, mut lowest_top) = (left.min(right), u64::MAX);
-        let tiles = self.index.starting_in(valley);
-        self.steps += 2 * tiles.len();
-        for tile in tiles.clone() {
-            let perch = self.perches[tile];
-            if perch != Perch::PLACED && self.spans[tile].end <= valley.end {
-                level = if perch.rests() { level.min(perch.offset()) } else { level };
-                let lowest = if self.plain[tile] { floor } else { self.tiles[tile].next_offset(floor) };
-                lowest_top = lowest_top.min(lowest + self.sizes[tile]);
+        let buffers = self.index.starting_in(valley);
+        self.steps += 2 * buffers.len();
+        for buffer in buffers.clone() {
+            let least_offset = self.least_offsets[buffer];
+            if least_offset != LeastOffset::PLACED && self.spans[buffer].end <= valley.end {
+                level = if least_offset.rests() { level.min(least_offset.offset()) } else { level };
+                let lowest =
+                    if self.unconstrained[buffer] { floor } else { self.buffers[buffer].next_offset(floor) };
+                lowest_top = lowest_top.min(lowest + self.sizes[buffer]);
             }
         }
-        self.culprit = valley.start as usize;
-        // If a skipped tile would fit in the lost space, the plan with it there was no worse.
+        self.conflict_section = valley.start as usize;
+        // Dominance: if a skipped buffer would fit in the lost space, the plan with it there was no worse.
         if level == u64::MAX || (lowest_top <= level && !self.has_links) {
             return Err(reason);
         }
         self.begin(Action::Raise, valley, reason, floor);
         self.floors[valley.range()].fill(level);
-        for tile in tiles {
-            if self.perches[tile] < Perch::floating(level) {
-                if level > self.tiles[tile].highest {
+        for buffer in buffers {
+            if self.least_offsets[buffer] < LeastOffset::floating(level) {
+                if level > self.buffers[buffer].highest {
                     return Err(reason);
                 }
-                self.set(tile, Perch::floating(level));
+                self.set(buffer, LeastOffset::floating(level));
             }
         }
         self.check(valley)
@@ -266,13 +277,13 @@ impl<'a> Skyline<'a> {
         let last = self.moves.pop()?;
         self.steps += self.trail.len() - last.trail;
         for at in (last.trail..self.trail.len()).rev() {
-            let (tile, perch) = self.trail[at];
-            self.put(tile as usize, perch);
+            let (buffer, least_offset) = self.trail[at];
+            self.put(buffer as usize, least_offset);
         }
         self.trail.truncate(last.trail);
         self.floors[last.span.range()].fill(last.floor);
-        if let Action::Place(tile) = last.action {
-            self.count(tile, 1);
+        if let Action::Place(buffer) = last.action {
+            self.count(buffer, 1);
         }
         Some(last)
     }
@@ -281,63 +292,78 @@ impl<'a> Skyline<'a> {
         self.moves.push(Move { action, span, reason, floor, trail: self.trail.len() });
     }
 
-    fn set(&mut self, tile: usize, perch: Perch) {
-        self.trail.push((tile as u32, self.perches[tile]));
-        self.put(tile, perch);
+    fn set(&mut self, buffer: usize, least_offset: LeastOffset) {
+        self.trail.push((buffer as u32, self.least_offsets[buffer]));
+        self.put(buffer, least_offset);
     }
 
-    fn put(&mut self, tile: usize, perch: Perch) {
-        // A resting perch follows from the floors, unless a link lowered it.
-        for perch in [self.perches[tile], perch] {
-            if !perch.rests() || self.has_links {
-                self.digests[self.spans[tile].start as usize] ^= mix(perch.0 ^ name(tile));
+    fn put(&mut self, buffer: usize, least_offset: LeastOffset) {
+        // A resting offset follows from the floors, unless a link lowered it.
+        for least_offset in [self.least_offsets[buffer], least_offset] {
+            if !least_offset.rests() || self.has_links {
+                self.hashes[self.spans[buffer].start as usize] ^= mix(least_offset.0 ^ zobrist_key(buffer));
             }
         }
-        self.perches[tile] = perch;
+        self.least_offsets[buffer] = least_offset;
     }
 
-    /// Counts a tile in to the unplaced ones, or out of them.
-    fn count(&mut self, tile: usize, sign: i32) {
-        let (span, size) = (self.spans[tile], self.sizes[tile]);
-        self.digests[span.range()].iter_mut().for_each(|digest| *digest ^= name(tile));
-        let add = |count: &mut u32| *count = count.wrapping_add_signed(sign);
-        self.unplaced[span.range()].iter_mut().for_each(add);
-        self.crossing[span.range()][1..].iter_mut().for_each(add);
-        self.rooms[span.range()].iter_mut().for_each(|room| *room -= i64::from(sign) * size as i64);
-        for link in &self.tiles[tile].links {
+    /// Adds a buffer to the totals of unplaced ones if `sign` is 1, and removes it if -1.
+    fn count(&mut self, buffer: usize, sign: i32) {
+        let (span, size) = (self.spans[buffer], self.sizes[buffer]);
+        for hash in &mut self.hashes[span.range()] {
+            *hash ^= zobrist_key(buffer);
+        }
+        for count in &mut self.unplaced[span.range()] {
+            *count = count.wrapping_add_signed(sign);
+        }
+        for count in &mut self.crossing[span.range()][1..] {
+            *count = count.wrapping_add_signed(sign);
+        }
+        for limit in &mut self.start_limits[span.range()] {
+            *limit -= i64::from(sign) * size as i64;
+        }
+        for link in &self.buffers[buffer].links {
             let shared = i64::from(sign) * (size - link.above).min(self.sizes[link.other]) as i64;
-            self.rooms[span.clip(self.spans[link.other]).range()].iter_mut().for_each(|room| *room += shared);
+            for limit in &mut self.start_limits[span.clip(self.spans[link.other]).range()] {
+                *limit += shared;
+            }
         }
         self.steps += span.len() as usize / 2;
     }
 
-    /// Checks that each section's unplaced tiles, stacked from the lowest perch, stay under the ceiling.
+    /// Checks that in each section some unplaced buffer can start within the start limit.
     fn check(&mut self, span: Span) -> Result<(), Conflict> {
         self.steps += span.len() as usize;
         for section in span.range() {
-            let fits = |perch: Perch| perch.offset() as i64 <= self.rooms[section];
-            if self.unplaced[section] == 0 || fits(self.perches[self.witnesses[section] as usize]) {
+            let fits = |least_offset: LeastOffset| least_offset.offset() as i64 <= self.start_limits[section];
+            if self.unplaced[section] == 0 || fits(self.least_offsets[self.watches[section] as usize]) {
                 continue;
             }
-            let tiles = self.index.covering(section);
-            self.steps += tiles.len();
-            match tiles.min_by_key(|&tile| self.perches[tile]).filter(|&tile| fits(self.perches[tile])) {
-                Some(lowest) => self.witnesses[section] = lowest as u32,
+            let buffers = self.index.covering(section);
+            self.steps += buffers.len();
+            match buffers
+                .min_by_key(|&buffer| self.least_offsets[buffer])
+                .filter(|&buffer| fits(self.least_offsets[buffer]))
+            {
+                Some(lowest) => self.watches[section] = lowest as u32,
                 None => return Err(self.explain(section)),
             }
         }
         Ok(())
     }
 
-    /// A short span that shows, for each unplaced tile of an overfull section, a floor too high.
+    /// The conflict for a section that failed its check: a short span that holds, for each of its
+    /// unplaced buffers, the reason why it cannot start low enough.
     fn explain(&mut self, section: usize) -> Conflict {
-        self.culprit = section;
+        self.conflict_section = section;
         let at = |section: usize| Span::new(section, section + 1);
-        let tiles = self.index.covering(section);
-        let spans =
-            tiles.clone().filter(|&tile| self.perches[tile] != Perch::PLACED).map(|tile| self.spans[tile]);
+        let buffers = self.index.covering(section);
+        let spans = buffers
+            .clone()
+            .filter(|&buffer| self.least_offsets[buffer] != LeastOffset::PLACED)
+            .map(|buffer| self.spans[buffer]);
         let reach = spans.clone().fold(at(section), Span::hull);
-        let too_high = |other: &usize| self.floors[*other] as i64 > self.rooms[section];
+        let too_high = |other: &usize| self.floors[*other] as i64 > self.start_limits[section];
         let left = (reach.start as usize..=section).rev().find(too_high).map(at);
         let right = (section..reach.end as usize).find(too_high).map(at);
 
@@ -347,19 +373,19 @@ impl<'a> Skyline<'a> {
             [None, None] => Some(span),
         };
         let mut conflict = spans.filter_map(evidence).fold(at(section), Span::hull);
-        // The tiles that reach both walls are content with either.
+        // Either wall explains the buffers that reach both, so add the one that lengthens the span less.
         if let (Some(left), Some(right)) = (left, right)
             && !(conflict.contains(left) || conflict.contains(right))
         {
             let [left, right] = [left, right].map(|wall| conflict.hull(wall));
             conflict = if left.len() < right.len() { left } else { right };
         }
-        self.steps += 2 * tiles.len() + reach.len() as usize / 2;
+        self.steps += 2 * buffers.len() + reach.len() as usize / 2;
         conflict
     }
 }
 
-/// A tile's mark in digests.
-fn name(tile: usize) -> u64 {
-    mix(!(tile as u64))
+/// A pseudo-random key for each buffer, combined into the hashes by XOR.
+fn zobrist_key(buffer: usize) -> u64 {
+    mix(!(buffer as u64))
 }

@@ -1,9 +1,9 @@
 //! Greedy plans: the standard orders, and then the best of them with its worst items moved forward.
 
-use super::{Outcome, Tactic, Turn};
+use super::{Context, Outcome, Strategy};
 use crate::solve::greedy::{self, Order};
 
-/// How many promotions in a row may fail to beat the best order before it starts from that again.
+/// After this many promotions in a row that fail to beat the best order, it returns to that order.
 const PATIENCE: u32 = 16;
 
 #[derive(Clone, Default)]
@@ -22,18 +22,18 @@ pub struct Reorder {
     stalls: u32,
 }
 
-impl Tactic for Reorder {
-    fn play(&mut self, turn: &mut Turn) -> Outcome {
-        let part = turn.part;
-        let standard = Order::STANDARD.get(turn.board.next_order(turn.task.part));
+impl Strategy for Reorder {
+    fn run(&mut self, context: &mut Context) -> Outcome {
+        let part = context.part;
+        let standard = Order::STANDARD.get(context.incumbent.next_order(context.task.part));
         let order = match (standard, self.latest.take().as_ref().or(self.best.as_ref())) {
-            (None, Some(attempt)) => promote(attempt, turn),
+            (None, Some(attempt)) => promote(attempt, context),
             _ => standard.unwrap_or(&Order::FIRST).sort(part.items, part.sections),
         };
-        turn.budget.spend(32 * order.len());
-        let Some(offsets) = greedy::place(part, &order, turn.budget) else { return Outcome::Nothing };
+        context.budget.spend(32 * order.len());
+        let Some(offsets) = greedy::place(part, &order, context.budget) else { return Outcome::NoProgress };
         let protruding =
-            part.items.iter().zip(&offsets).map(|(item, offset)| offset + item.size > turn.task.goal);
+            part.items.iter().zip(&offsets).map(|(item, offset)| offset + item.size > context.task.goal);
         let attempt = Attempt { order, protruding: protruding.collect(), height: part.height(&offsets) };
         if self.best.as_ref().is_none_or(|best| attempt.height < best.height) {
             (self.best, self.stalls) = (Some(attempt), 0);
@@ -41,13 +41,14 @@ impl Tactic for Reorder {
             self.stalls += 1;
             self.latest = (!self.stalls.is_multiple_of(PATIENCE)).then_some(attempt);
         }
-        turn.offer(&offsets)
+        context.offer(&offsets)
     }
 }
 
-fn promote(attempt: &Attempt, turn: &mut Turn) -> Vec<u32> {
+/// Moves each item that ended above the goal to a random earlier place in the order.
+fn promote(attempt: &Attempt, context: &mut Context) -> Vec<u32> {
     let key = |(rank, &item): (usize, &u32)| {
-        let rank = if attempt.protruding[item as usize] { turn.random.below(rank) } else { rank + 1 };
+        let rank = if attempt.protruding[item as usize] { context.random.below(rank) } else { rank + 1 };
         (rank as u32, item)
     };
     let mut keyed: Vec<_> = attempt.order.iter().enumerate().map(key).collect();

@@ -1,4 +1,4 @@
-//! A head start for very long problems, in which one greedy pass takes much of the time.
+//! A presolve for very long problems, in which one greedy pass takes much of the time.
 //!
 //! Only the few items that live near a peak decide the height. They make a small problem of their
 //! own, which is solved first; the rest have room to spare around them.
@@ -15,7 +15,7 @@ const STEPS_PER_ITEM: u64 = 64;
 
 /// The items near the peaks, from the bottom up in a good plan for them alone. None if the part is
 /// not long, or they are not few. There is no need to be lower than `goal`.
-pub fn order(part: &Part, goal: u64, grain: u64, limits: &Limits) -> Option<Vec<u32>> {
+pub fn order(part: &Part, goal: u64, granularity: u64, limits: &Limits) -> Option<Vec<u32>> {
     if part.items.len() < FEWEST_ITEMS || part.items.iter().any(|item| item.rules.is_some()) {
         return None;
     }
@@ -30,7 +30,7 @@ pub fn order(part: &Part, goal: u64, grain: u64, limits: &Limits) -> Option<Vec<
     let (items, offsets) = (order.iter().map(copy).collect(), vec![0; part.items.len()]);
     let steps = (STEPS_PER_ITEM * part.items.len() as u64).min(limits.steps.unwrap_or(u64::MAX));
     let limits = Limits { capacity: Some(goal), steps: Some(steps), on_progress: None, ..*limits };
-    let solution = super::solve(Instance { items, offsets, floor: 0, unit: part.unit, grain }, &limits);
+    let solution = super::solve(Instance { items, offsets, floor: 0, unit: part.unit, granularity }, &limits);
     order.sort_by_key(|&index| solution.offsets[index as usize]);
     Some(order)
 }

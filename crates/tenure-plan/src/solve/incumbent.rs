@@ -1,4 +1,4 @@
-//! What the threads share: the best plan for each part, and the lower bound.
+//! The incumbent, which the threads share: the best plan so far for each part, and the lower bound.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,13 +8,13 @@ use super::budget::Limits;
 use super::part::Part;
 use crate::Progress;
 
-pub struct Board<'a> {
+pub struct Incumbent<'a> {
     pub parts: &'a [Part<'a>],
     pub limits: &'a Limits<'a>,
     /// Set once the plan is optimal, or it is known whether one fits the capacity.
     pub settled: AtomicBool,
     /// Divides the height of some optimal plan.
-    grain: u64,
+    granularity: u64,
     state: Mutex<State>,
 }
 
@@ -36,30 +36,30 @@ pub struct Task {
     pub part: usize,
     pub offsets: Arc<Vec<u64>>,
     pub height: u64,
-    /// The height to aim for, which is less.
+    /// The height at which the search can stop. Less than `height`.
     pub goal: u64,
-    grain: u64,
+    granularity: u64,
 }
 
 impl Task {
-    /// A height `1 / 2^halvings` of the way down to the goal, and worth reaching.
+    /// A height `1 / 2^halvings` of the way down to the goal, rounded down to the granularity.
     pub fn target(&self, halvings: u32) -> u64 {
         let drop = (self.height - self.goal).checked_shr(halvings).unwrap_or(0).max(1);
-        (self.height - drop) / self.grain * self.grain
+        (self.height - drop) / self.granularity * self.granularity
     }
 
     /// The number of halvings beyond which the target stays the same.
     pub fn most_halvings(&self) -> u32 {
-        (self.height - self.goal).div_ceil(self.grain).ilog2()
+        (self.height - self.goal).div_ceil(self.granularity).ilog2()
     }
 }
 
-impl<'a> Board<'a> {
+impl<'a> Incumbent<'a> {
     pub fn new(
         parts: &'a [Part],
         plans: Vec<Vec<u64>>,
         lower_bound: u64,
-        grain: u64,
+        granularity: u64,
         limits: &'a Limits,
     ) -> Self {
         let entry = |(part, offsets): (&Part, Vec<u64>)| Entry {
@@ -70,25 +70,30 @@ impl<'a> Board<'a> {
         let entries: Vec<_> = parts.iter().zip(plans).map(entry).collect();
         let ranking =
             entries.iter().enumerate().map(|(at, entry)| (parts[at].base + entry.height, at)).collect();
-        let state = Mutex::new(State { lower_bound: lower_bound.next_multiple_of(grain), entries, ranking });
-        let board = Self { parts, limits, settled: AtomicBool::new(false), grain, state };
-        board.announce(&board.state());
-        board
+        let state =
+            Mutex::new(State { lower_bound: lower_bound.next_multiple_of(granularity), entries, ranking });
+        let incumbent = Self { parts, limits, settled: AtomicBool::new(false), granularity, state };
+        incumbent.publish(&incumbent.state());
+        incumbent
     }
 
-    /// What to work on, unless the question is settled.
+    /// The part to lower next, unless the search is over.
     pub fn task(&self) -> Option<Task> {
         let state = self.state();
-        let &(_, part) = state.ranking.last().filter(|_| !self.settled.load(Relaxed))?;
+        if self.settled.load(Relaxed) {
+            return None;
+        }
+        let &(_, part) = state.ranking.last()?;
         let Entry { offsets, height, .. } = &state.entries[part];
         let goal = self.goal(&state) - self.parts[part].base;
-        // The last few bytes depend on whose padding lies on top. That is fiddly, so it comes last.
+        // Aim for a whole number of units first. The bytes below that depend on which item's padding
+        // lies on top, and are much harder to win.
         let padded = goal.next_multiple_of(self.parts[part].unit);
-        let goal = if padded < *height { padded } else { goal } / self.grain * self.grain;
-        Some(Task { part, offsets: offsets.clone(), height: *height, goal, grain: self.grain })
+        let goal = if padded < *height { padded } else { goal } / self.granularity * self.granularity;
+        Some(Task { part, offsets: offsets.clone(), height: *height, goal, granularity: self.granularity })
     }
 
-    /// Counts off the greedy orders, so that no two threads try the same one.
+    /// The index of the next standard greedy order, so that no two threads try the same one.
     pub fn next_order(&self, part: usize) -> usize {
         let tried = &mut self.state().entries[part].orders_tried;
         *tried += 1;
@@ -105,18 +110,18 @@ impl<'a> Board<'a> {
             (entry.offsets, entry.height) = (Arc::new(offsets.to_vec()), height);
             state.ranking.remove(&(base + before, part));
             state.ranking.insert((base + height, part));
-            self.announce(&state);
+            self.publish(&state);
         }
         height < before
     }
 
     /// Records the proof that a part does not fit in `height`.
     pub fn refute(&self, part: usize, height: u64) {
-        let bound = (self.parts[part].base + height + 1).next_multiple_of(self.grain);
+        let bound = (self.parts[part].base + height + 1).next_multiple_of(self.granularity);
         let mut state = self.state();
         if bound > state.lower_bound {
             state.lower_bound = bound;
-            self.announce(&state);
+            self.publish(&state);
         }
     }
 
@@ -135,7 +140,7 @@ impl<'a> Board<'a> {
         state.lower_bound.max(self.limits.capacity.unwrap_or(0))
     }
 
-    fn announce(&self, state: &State) {
+    fn publish(&self, state: &State) {
         let lower_bound = state.lower_bound;
         let arena_bytes = state.ranking.last().map_or(0, |&(bytes, _)| bytes).max(lower_bound);
         if arena_bytes <= self.goal(state)
