@@ -182,6 +182,9 @@ enum tenure_status tenure_builder_set_cache_limit(struct tenure_builder *builder
 // and the pool starts no thread.
 enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint64_t milliseconds);
 
+// Sets whether host memory that is used densely may have huge pages. By default it may.
+enum tenure_status tenure_builder_set_huge_pages(struct tenure_builder *builder, bool allowed);
+
 // Destroys the settings. Pools made from them go on.
 void tenure_builder_destroy(struct tenure_builder *builder);
 
@@ -291,7 +294,7 @@ enum tenure_status tenure_planner_set_steps(struct tenure_planner *planner, uint
 enum tenure_status tenure_planner_set_threads(struct tenure_planner *planner, size_t threads);
 
 // Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
-// TENURE_LIMIT, TENURE_CACHE_LIMIT and TENURE_DECAY configure that pool.
+// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_DECAY and TENURE_HUGE_PAGES configure that pool.
 void *tenure_malloc(size_t bytes);
 
 // Allocates zeros from the default pool. Fresh pages cost nothing until they are used.

@@ -66,6 +66,15 @@ pub extern "C" fn tenure_builder_set_decay(
     change(builder, |builder| builder.decay((milliseconds > 0).then(|| Duration::from_millis(milliseconds))))
 }
 
+/// Sets whether host memory that is used densely may have huge pages. By default it may.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_builder_set_huge_pages(
+    builder: Option<&mut tenure_builder>,
+    allowed: bool,
+) -> tenure_status {
+    change(builder, |builder| builder.huge_pages(allowed))
+}
+
 /// Destroys the settings. Pools made from them go on.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_builder_destroy(builder: Option<Box<tenure_builder>>) {

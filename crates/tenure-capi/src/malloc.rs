@@ -27,7 +27,7 @@ pub fn default_pool() -> Result<&'static Pool, Failure> {
 }
 
 /// Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
-/// TENURE_LIMIT, TENURE_CACHE_LIMIT and TENURE_DECAY configure that pool.
+/// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_DECAY and TENURE_HUGE_PAGES configure that pool.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_malloc(bytes: usize) -> *mut c_void {
     block(|| Ok(default_pool()?.allocate_raw(bytes)?))

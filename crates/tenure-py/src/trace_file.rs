@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 use std::fs::File;
-use std::io::{self, LineWriter, Write};
+use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -16,11 +16,9 @@ use std::path::{self, Path, PathBuf};
 /// our write is far below these. The second is for a process with a low limit.
 const HIGH_NUMBERS: [c_int; 2] = [768, 48];
 
-/// Only whole rows reach the file, so the trace of a process that is killed is still valid.
+/// It is unbuffered. The pool writes whole rows, so the trace of a process that is killed is still valid.
 pub fn create(path: &Path) -> io::Result<impl Write + Send + use<>> {
-    TraceFile::create(path)
-        .map(LineWriter::new)
-        .map_err(|error| explained(&format!("cannot write {}", path.display()), &error))
+    TraceFile::create(path).map_err(|error| explained(&format!("cannot write {}", path.display()), &error))
 }
 
 struct TraceFile {

@@ -5,8 +5,14 @@ use std::time::Duration;
 use crate::{Error, Place, PoolBuilder, Result, size};
 
 const PREFIX: &str = "TENURE_";
-const NAMES: [&str; 5] =
-    ["TENURE_LIMIT", "TENURE_CACHE_LIMIT", "TENURE_DEVICE_LIMIT", "TENURE_PINNED_LIMIT", "TENURE_DECAY"];
+const NAMES: [&str; 6] = [
+    "TENURE_LIMIT",
+    "TENURE_CACHE_LIMIT",
+    "TENURE_DEVICE_LIMIT",
+    "TENURE_PINNED_LIMIT",
+    "TENURE_DECAY",
+    "TENURE_HUGE_PAGES",
+];
 /// The Python package reads these. Their spelling is checked here with the rest.
 const PYTHON_NAMES: [&str; 4] = ["TENURE_INSTALL", "TENURE_REPORT", "TENURE_TRACE", "TENURE_CUDA"];
 
@@ -24,6 +30,9 @@ pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilde
             | ("TENURE_DEVICE_LIMIT", Place::Device(_))
             | ("TENURE_PINNED_LIMIT", Place::Pinned) => builder.limit(bytes()?),
             ("TENURE_CACHE_LIMIT", Place::Host) => builder.cache_limit(bytes()?),
+            ("TENURE_HUGE_PAGES", _) => {
+                builder.huge_pages(switch(&value).ok_or_else(|| refuse("expected on or off"))?)
+            }
             ("TENURE_DECAY", _) => {
                 builder.decay(decay(&value).ok_or_else(|| refuse("expected seconds, or off"))?)
             }
@@ -38,6 +47,14 @@ pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilde
         }
     }
     Ok(builder)
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match &*text.trim().to_ascii_lowercase() {
+        "on" | "1" => Some(true),
+        "off" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 fn decay(text: &str) -> Option<Option<Duration>> {
@@ -61,7 +78,8 @@ fn misspelling_of(name: &str) -> Option<&'static str> {
 }
 
 impl PoolBuilder {
-    /// Applies `TENURE_DECAY` (seconds, or `off`) and the [sizes](crate::ByteSize) for the back end's
+    /// Applies `TENURE_DECAY` (seconds, or `off`), `TENURE_HUGE_PAGES` (`on` or `off`), and the
+    /// [sizes](crate::ByteSize) for the back end's
     /// place: `TENURE_LIMIT` and `TENURE_CACHE_LIMIT` on the host, else `TENURE_DEVICE_LIMIT` or
     /// `TENURE_PINNED_LIMIT`. A bad value or a misspelt name is an error.
     pub fn settings_from_env(self) -> Result<Self> {

@@ -6,6 +6,7 @@ mod cuda;
 mod heap;
 #[cfg(target_os = "linux")]
 mod host;
+pub(crate) mod residency;
 mod simulated;
 
 use std::alloc::Layout;

@@ -18,7 +18,7 @@ impl Pool {
 
     /// Allocates a buffer with a copy of `values`.
     pub fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
-        let mut buffer = self.allocate(Request::array::<T>(values.len()))?;
+        let mut buffer = self.allocate(Request::array::<T>(values.len()).dense(true))?;
         buffer.upload(values)?;
         Ok(buffer)
     }

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 use super::ordering::Ordering;
 use crate::pool::Lease;
+use crate::space::source;
 use crate::stream::Access;
 use crate::{Buffer, Error, Place, Pod, Result};
 
@@ -232,18 +233,14 @@ impl Memory {
         if !lease.resize_in_place(size) {
             return false;
         }
-        let old_size = std::mem::replace(&mut self.size, size);
-        if self.initialised && size > old_size {
-            // SAFETY: the block now has these bytes.
-            let zeroed = unsafe {
-                lease.backend().zero(self.start.map_addr(|at| at.saturating_add(old_size)), size - old_size)
-            };
-            if zeroed.is_err() {
-                lease.resize_in_place(old_size);
-                self.size = old_size;
-                return false;
-            }
+        let (start, old_size) = (self.start.addr().get(), self.size);
+        let added = start + old_size..start + size;
+        // SAFETY: the block now has these bytes.
+        if self.initialised && unsafe { source::zero(lease.backend(), added) }.is_err() {
+            lease.resize_in_place(old_size);
+            return false;
         }
+        self.size = size;
         true
     }
 }

@@ -1,37 +1,125 @@
-//! The thread that gives back idle memory, even in a process that has gone quiet.
+//! The pool's thread. It gives back idle memory even in a process that has gone quiet, and makes
+//! densely used memory huge.
 
 use std::sync::Weak;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::engine::Engine;
-use crate::space::DECAY_TICKS;
+use crate::backend::residency::{Residency, residency};
+use crate::space::{DECAY_TICKS, is_worth_a_thread};
 
 /// How soon the thread notices that its pool is gone.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
+/// Idle pages are offered to the system after one or two of these. The rest of a process can fault in
+/// only tens of megabytes meanwhile.
+const OFFER_INTERVAL: Duration = Duration::from_millis(5);
+/// Where offers are slow, as for base pages, they pause this many times as long as they took.
+const OFFER_PAUSE: u32 = 10;
+
+/// A promotion copies a page, so it pauses this many times as long as it took.
+const PROMOTION_PAUSE: u32 = 50;
+/// The time between sweeps for pages to promote. It doubles while the pool does not grow.
+const SWEEP_INTERVALS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
+
 pub(super) struct Background {
-    engine: Weak<Engine>,
     tick: Duration,
+    /// When each job is due. `None` is never.
+    decay_due: Option<Instant>,
+    offer_due: Instant,
+    promotion: Option<Promotion>,
+}
+
+/// A sweep for pages to promote.
+struct Promotion {
+    due: Instant,
+    address: usize,
+    interval: Duration,
+    /// The pool's calls for memory, at the end of the last sweep.
+    acquires: u64,
 }
 
 impl Background {
-    pub fn start(engine: Weak<Engine>) {
-        let Some(decay) = engine.upgrade().and_then(|engine| engine.config.decay) else { return };
-        let background = Self { engine, tick: decay / DECAY_TICKS.into() };
+    pub fn start(pool: Weak<Engine>) {
+        let Some(engine) = pool.upgrade() else { return };
+        let Some(decay) = engine.config.decay else { return };
+        if !is_worth_a_thread(residency(&*engine.backend).and_then(Residency::address_limit)) {
+            return;
+        }
+        let wants_promotion = engine.config.promotes();
+        let run = move || {
+            // Promotion opens a file, which must not disturb a program that closes or numbers its own.
+            let promotes = wants_promotion && crate::sys::thread::leave_descriptors();
+            let mut background = Self::new(decay / DECAY_TICKS.into(), promotes);
+            while let Some(due) = pool.upgrade().map(|engine| background.work(&engine)) {
+                thread::park_timeout(due.saturating_duration_since(Instant::now()));
+            }
+        };
         // Without a thread the pool still works, and `trim` gives its memory back.
-        let _ = crate::sys::thread::spawn("tenure-decay", move || while background.run_tick().is_some() {});
+        let _ = crate::sys::thread::spawn("tenure-decay", run);
     }
 
-    /// `None` once the pool is gone.
-    fn run_tick(&self) -> Option<()> {
-        let mut left = self.tick;
-        while !left.is_zero() && self.engine.strong_count() > 0 {
-            std::thread::sleep(left.min(LONGEST_SLEEP));
-            left = left.saturating_sub(LONGEST_SLEEP);
+    fn new(tick: Duration, promotes: bool) -> Self {
+        let (now, interval) = (Instant::now(), SWEEP_INTERVALS[0]);
+        let promotion =
+            promotes.then_some(Promotion { due: now + interval, address: 0, interval, acquires: 0 });
+        Self { tick, decay_due: now.checked_add(tick), offer_due: now, promotion }
+    }
+
+    /// Does what is due, and returns when to come back.
+    fn work(&mut self, engine: &Engine) -> Instant {
+        if self.decay_due.is_some_and(|due| due <= Instant::now()) {
+            decay(engine);
+            self.decay_due = Instant::now().checked_add(self.tick);
         }
-        let engine = self.engine.upgrade()?;
-        engine.tick();
-        engine.locked(|central| central.space.decay());
-        Some(())
+        let mut dues = [self.decay_due, None, None];
+        if let Some(residency) = residency(&*engine.backend) {
+            dues[1] = self.offer(engine);
+            dues[2] = self.promotion.as_mut().map(|promotion| promotion.step(engine, residency));
+        }
+        dues.into_iter().flatten().fold(Instant::now() + LONGEST_SLEEP, Instant::min)
+    }
+
+    /// `None` if there is nothing to offer, and the pool will wake the thread when there is.
+    fn offer(&mut self, engine: &Engine) -> Option<Instant> {
+        if self.offer_due <= Instant::now() {
+            let took = engine.locked(|central| {
+                let start = Instant::now();
+                central.offer_idle_or_set_alarm().then(|| start.elapsed())
+            })?;
+            self.offer_due = Instant::now() + OFFER_INTERVAL.max(took * OFFER_PAUSE);
+        }
+        Some(self.offer_due)
+    }
+}
+
+impl Promotion {
+    /// Returns when the next step is due.
+    fn step(&mut self, engine: &Engine, residency: &dyn Residency) -> Instant {
+        let start = Instant::now();
+        if self.due > start {
+            return self.due;
+        }
+        let next = residency.promote(self.address);
+        self.address = next.unwrap_or(0);
+        self.due = Instant::now() + start.elapsed() * PROMOTION_PAUSE;
+        if next.is_none() {
+            let acquires = engine.locked(|central| central.space.source().acquires);
+            let [least, most] = SWEEP_INTERVALS;
+            self.interval = if acquires == self.acquires { most.min(self.interval * 2) } else { least };
+            (self.acquires, self.due) = (acquires, self.due + self.interval);
+        }
+        self.due
+    }
+}
+
+/// The lock is open between batches, so that no call waits for all of a large pool.
+fn decay(engine: &Engine) {
+    engine.tick();
+    let mut next = Some(0);
+    while let Some(from) = next {
+        next = engine.locked(|central| central.space.decay(from));
+        thread::yield_now();
     }
 }

@@ -22,7 +22,8 @@ impl Pool {
     /// The settings for a pool over a back end. [`PoolBuilder::default`] picks one for host memory.
     pub fn builder(backend: impl Backend) -> PoolBuilder {
         let decay = Some(Duration::from_secs(10));
-        let settings = Settings { limit: usize::MAX, frugal: false, cache_limit: usize::MAX, decay };
+        let settings =
+            Settings { limit: usize::MAX, frugal: false, huge_pages: true, cache_limit: usize::MAX, decay };
         PoolBuilder { backend: Arc::new(backend), settings }
     }
 }
@@ -38,6 +39,11 @@ impl PoolBuilder {
     /// That suits programs that compute far longer than they allocate. By default, no.
     pub fn frugal(self, frugal: bool) -> Self {
         Self { settings: Settings { frugal, ..self.settings }, ..self }
+    }
+
+    /// Whether host memory may use huge pages, once it has proved to be used densely. By default, yes.
+    pub fn huge_pages(self, huge_pages: bool) -> Self {
+        Self { settings: Settings { huge_pages, ..self.settings }, ..self }
     }
 
     /// The most free memory to keep, apart from the rest of a page or region that is in use.

@@ -1,9 +1,10 @@
 //! What lies under a pool's lock: its space and slabs, with the page map and the counts kept in step.
 
 use std::ops::Range;
+use std::thread::{self, Thread};
 
 use super::config::Sizing;
-use super::page_map::{Block, Holder, Kind, PageMap};
+use super::page_map::{Block, Holder, Kind, LARGE, PageMap};
 use super::stats::{Stats, Tally};
 use crate::Shortage;
 use crate::space::classes::{Class, GRANULE};
@@ -31,11 +32,13 @@ pub(super) struct Central {
     pub space: Space,
     slabs: Slabs,
     pub tally: Tally,
+    /// The background thread, while it sleeps for want of idle pages.
+    alarm: Option<Thread>,
 }
 
 impl Central {
     pub fn new(space: Space) -> Self {
-        Self { space, slabs: Slabs::new(), tally: Tally::default() }
+        Self { space, slabs: Slabs::new(), tally: Tally::default(), alarm: None }
     }
 
     /// Places a block, publishes it and counts it.
@@ -49,7 +52,7 @@ impl Central {
     ) -> Result<Fresh, Shortage> {
         let (block, zeros) = if let Kind::Slot { class, .. } = order.kind {
             if !self.slabs.has_room(class, owner) {
-                self.add_slab(map, class, owner, order.demand.private, effort)?;
+                self.add_slab(map, class, owner, order.demand, effort)?;
             }
             (self.take_slot(class, owner).ok_or(Shortage::Records)?, 0..0)
         } else {
@@ -85,15 +88,16 @@ impl Central {
         map: &PageMap,
         class: Class,
         owner: u8,
-        private: Option<ListId>,
+        demand: Demand,
         effort: Effort,
     ) -> Result<(), Shortage> {
         let (id, size) =
             (self.slabs.make_room(owner).ok_or(Shortage::Records)?, class.slots() * class.size());
-        let placement =
-            self.space.allocate(Demand { size, align: GRANULE, zeroed: false, private }, effort)?;
+        let placement = self
+            .space
+            .allocate(Demand { size, align: GRANULE, zeroed: false, dense: false, ..demand }, effort)?;
         if map.set_slab(placement.start..placement.start + size, id, class, owner).is_none() {
-            self.space.free(placement.id, private);
+            self.space.free(placement.id, demand.private);
             return Err(Shortage::Records);
         }
         self.slabs.add(placement.id, placement.start, class, owner);
@@ -112,7 +116,18 @@ impl Central {
             }
         };
         self.space.free(extent, private);
+        if let Some(sleeper) = self.alarm.take_if(|_| self.space.has_pages_to_offer()) {
+            sleeper.unpark();
+        }
         true
+    }
+
+    /// Offers idle pages to the system. If there are too few, it returns false, and a later free unparks
+    /// the calling thread.
+    pub fn offer_idle_or_set_alarm(&mut self) -> bool {
+        self.space.offer_idle();
+        self.alarm = (!self.space.has_pages_to_offer()).then(thread::current);
+        self.alarm.is_none()
     }
 
     /// A block's requested and allocated size.
@@ -122,7 +137,7 @@ impl Central {
         match kind {
             Kind::Slot { class, requested } => (requested, class.size()),
             Kind::Cacheable { requested } => (requested, extent().len()),
-            Kind::Central => (extent().requested, extent().len()),
+            Kind::Central { .. } => (extent().requested, extent().len()),
         }
     }
 
@@ -146,7 +161,7 @@ impl Central {
                     return None;
                 }
                 self.space.set_requested(block.id, bytes);
-                Kind::Central
+                Kind::Central { is_large: self.space.extents()[block.id].len() >= LARGE }
             }
         };
         self.tally.resized(requested, bytes);

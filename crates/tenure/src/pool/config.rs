@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::page_map::{CACHEABLE_LIMIT, Kind};
+use super::page_map::{CACHEABLE_LIMIT, Kind, LARGE};
 use crate::backend::Backend;
+use crate::backend::residency::{Residency, residency};
 use crate::space::classes::{Class, GRANULE, MAX_SLOT};
 use crate::space::{Policy, Supply};
 use crate::{Error, Place, Result};
@@ -17,6 +18,7 @@ const CACHE_BYTES: usize = 1 << 20;
 pub(super) struct Settings {
     pub limit: usize,
     pub frugal: bool,
+    pub huge_pages: bool,
     pub cache_limit: usize,
     pub decay: Option<Duration>,
 }
@@ -42,7 +44,8 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub fn new(backend: &dyn Backend, Settings { limit, frugal, cache_limit, decay }: Settings) -> Self {
+    pub fn new(backend: &dyn Backend, settings: Settings) -> Self {
+        let Settings { limit, frugal, huge_pages, cache_limit, decay } = settings;
         let (place, pooling) = (backend.place(), cache_limit > 0);
         let ordered = place != Place::Host || !backend.survives_fork();
         // The cache's limit is shared out between the threads' caches and the space.
@@ -55,7 +58,10 @@ impl Config {
                 max_cacheable: (cache_bytes / 8).min(CACHEABLE_LIMIT - 1),
             },
             supply: match backend.paging().filter(|_| pooling) {
-                Some(paging) => Supply::Pages(paging.geometry()),
+                Some(paging) => Supply::Pages {
+                    geometry: paging.geometry(),
+                    huge: huge_pages && residency(backend).is_some_and(Residency::has_huge_pages),
+                },
                 None => Supply::Regions { chunk: cache_limit.min(2 << 20) / GRANULE * GRANULE },
             },
             policy: Policy {
@@ -68,6 +74,11 @@ impl Config {
             decay,
             simulated: !place.is_host_visible() && backend.default_stream().is_none(),
         }
+    }
+
+    /// Whether base pages that are used densely should become huge.
+    pub fn promotes(&self) -> bool {
+        matches!(self.supply, Supply::Pages { huge: true, .. })
     }
 }
 
@@ -95,7 +106,7 @@ impl Sizing {
         if size > GRANULE && size <= self.max_cacheable {
             return (Kind::Cacheable { requested }, size);
         }
-        (Kind::Central, size.max(GRANULE))
+        (Kind::Central { is_large: size >= LARGE }, size.max(GRANULE))
     }
 
     #[inline]

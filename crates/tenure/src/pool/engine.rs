@@ -78,7 +78,8 @@ impl Engine {
         request.check()?;
         let align = request.align.max(self.config.sizing.align);
         let (kind, size) = self.config.sizing.classify(request.bytes, align);
-        let demand = Demand { size, align, zeroed: request.zeroed, private: None };
+        let demand =
+            Demand { size, align, zeroed: request.zeroed, dense: request.dense, cached: 0, private: None };
         Ok(Order { requested: request.bytes, kind, demand, holder })
     }
 
@@ -156,8 +157,10 @@ impl Engine {
     /// Zeroes a new block around the part that is zero already.
     fn zero(&self, block: Range<usize>, zeros: Range<usize>) -> io::Result<()> {
         let (from, to) = if zeros.is_empty() { (block.end, block.end) } else { (zeros.start, zeros.end) };
-        source::zero(&*self.backend, block.start..from.min(block.end))?;
-        source::zero(&*self.backend, to..block.end)
+        // SAFETY: the block is committed, and nobody else has it yet.
+        [block.start..from.min(block.end), to..block.end]
+            .into_iter()
+            .try_for_each(|part| unsafe { source::zero(&*self.backend, part) })
     }
 
     /// Frees a new block that could not be prepared.
@@ -190,8 +193,8 @@ impl Engine {
             Kind::Slot { class, requested } => Some((requested, class.size())),
             Kind::Cacheable { requested } => Some((requested, self.config.sizing.round(requested))),
             // Under the lock the extent cannot become another block's.
-            Kind::Central => self.locked(|central| match self.map.peek(address)? {
-                (block, Kind::Central) => Some(central.sizes(block, Kind::Central)),
+            Kind::Central { .. } => self.locked(|central| match self.map.peek(address)? {
+                (block, kind @ Kind::Central { .. }) => Some(central.sizes(block, kind)),
                 _ => None,
             }),
         }
@@ -203,6 +206,10 @@ impl Engine {
         Request::new(bytes).check()?;
         let old_size = if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 };
         let (block, kind) = self.map.claim(address, holder).ok_or(Error::UnknownAddress(address))?;
+        if self.map.make_room(address).is_none() {
+            self.map.publish(block, kind, holder);
+            return Ok(None);
+        }
         // Before the end of the block can become another's.
         self.set_poisoned(address + bytes, old_size.saturating_sub(bytes), true);
         let resized = match &self.allocator {

@@ -1,7 +1,8 @@
 //! From an address to its block, in constant time and without a lock.
 //!
 //! Addresses are cut into granules. A slab owns its granules. Any other block is at least a granule
-//! long, so at most one starts in each. A block is *published* while its entry is set, and *claimed*
+//! long, so at most one starts in each. Large blocks have a map of their own with coarser granules, which
+//! keeps their entries close together in the processor's caches. A block is *published* while its entry is set, and *claimed*
 //! by the one thread that clears it: a second free finds nothing, even in a race.
 
 use std::ops::Range;
@@ -11,6 +12,11 @@ use std::sync::atomic::{AtomicU16, AtomicU64};
 use crate::space::classes::{Class, GRANULE, SLOTS};
 use crate::space::{ExtentId, ID_BITS, SlabId, Slot};
 use crate::sys::radix_tree::RadixTree;
+
+/// Blocks of at least this size are large, and this is their granule.
+pub(super) const LARGE: usize = 128 << 10;
+/// Every block is aligned to this.
+const LEAST_ALIGN: usize = 64;
 
 /// A slot of the slab `id`, or the extent `id`.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +59,9 @@ pub(super) enum Kind {
         requested: usize,
     },
     /// An extent whose sizes are in its record, under the pool's lock.
-    Central,
+    Central {
+        is_large: bool,
+    },
 }
 
 /// A granule's entry. From the low bits:
@@ -61,7 +69,7 @@ pub(super) enum Kind {
 /// | field | for a slab | for an extent |
 /// |---|---|---|
 /// | id | the slab's | the extent's |
-/// | position | the granule's index in the slab | the offset in the granule |
+/// | position | the granule's index in the slab | the offset in the granule, in units of [`LEAST_ALIGN`] |
 /// | type | | |
 /// | detail | the class, then the owner | the holder, then the requested size if cacheable, else the owner |
 #[derive(Clone, Copy, PartialEq)]
@@ -94,13 +102,14 @@ pub(super) const CACHEABLE_LIMIT: usize = 1 << (u64::BITS - Entry::DETAIL_SHIFT 
 
 pub(super) struct PageMap {
     granules: RadixTree<AtomicU64>,
+    large: RadixTree<AtomicU64>,
     /// For each slot of each slab, while it is published: the holder, then the requested size + 1.
     slots: RadixTree<AtomicU16>,
 }
 
 impl PageMap {
     pub fn new() -> Self {
-        Self { granules: RadixTree::new(), slots: RadixTree::new() }
+        Self { granules: RadixTree::new(), large: RadixTree::new(), slots: RadixTree::new() }
     }
 
     /// Adds a slab, or changes its owner. `None` if there is no memory for a new one's entries.
@@ -134,11 +143,21 @@ impl PageMap {
                 return Some(());
             }
             Kind::Cacheable { requested } => (CACHEABLE, requested),
-            Kind::Central => (CENTRAL, block.owner.into()),
+            Kind::Central { .. } => (CENTRAL, block.owner.into()),
         };
-        let entry = Entry::new(block.id, block.start % GRANULE, what, detail << 1 | holder as usize);
-        self.granules.make(block.start / GRANULE)?.store(entry.0, Release);
+        let (tree, granule) = match kind {
+            Kind::Central { is_large: true } => (&self.large, LARGE),
+            _ => (&self.granules, GRANULE),
+        };
+        let entry =
+            Entry::new(block.id, block.start % granule / LEAST_ALIGN, what, detail << 1 | holder as usize);
+        tree.make(block.start >> granule.ilog2())?.store(entry.0, Release);
         Some(())
+    }
+
+    /// Makes the entries for an extent of any size at an address, so that publishing it cannot fail.
+    pub fn make_room(&self, address: usize) -> Option<()> {
+        self.granules.make(address / GRANULE).and(self.large.make(address / LARGE)).map(drop)
     }
 
     /// Takes back the block that starts at `address`, if one is published for such a holder.
@@ -155,10 +174,15 @@ impl PageMap {
 
     #[inline(always)]
     fn find(&self, start: usize, claimant: Option<Holder>) -> Option<(Block, Kind)> {
+        if let Some(granule) = self.large.get(start / LARGE)
+            && let entry @ Entry(1..) = Entry(granule.load(Acquire))
+            && entry.fields().1 * LEAST_ALIGN == start % LARGE
+        {
+            return find_extent(granule, entry, start, claimant, true);
+        }
         let granule = self.granules.get(start / GRANULE)?;
         let entry = Entry(granule.load(Acquire));
         let (id, position, what, detail) = entry.fields();
-        let is_held_by = |tag: usize, holder: Holder| tag & 1 == holder as usize;
         if what == SLAB {
             let class = Class(detail as u8);
             let index = class.slot_at(position * GRANULE + start % GRANULE)?;
@@ -176,15 +200,34 @@ impl PageMap {
             let block = Block { start, id, slot: Some(index as u8), owner: (detail >> u8::BITS) as u8 };
             return Some((block, Kind::Slot { class, requested }));
         }
-        if what == 0 || position != start % GRANULE || claimant.is_some_and(|it| !is_held_by(detail, it)) {
+        if what == 0 || position * LEAST_ALIGN != start % GRANULE {
             return None;
         }
-        if claimant.is_some() {
-            granule.compare_exchange(entry.0, 0, Acquire, Relaxed).ok()?;
-        }
-        Some(match what {
-            CACHEABLE => (Block::extent(start, id, 0), Kind::Cacheable { requested: detail >> 1 }),
-            _ => (Block::extent(start, id, (detail >> 1) as u8), Kind::Central),
-        })
+        find_extent(granule, entry, start, claimant, false)
     }
+}
+
+#[inline]
+fn is_held_by(tag: usize, holder: Holder) -> bool {
+    tag & 1 == holder as usize
+}
+
+#[inline(always)]
+fn find_extent(
+    granule: &AtomicU64,
+    entry: Entry,
+    start: usize,
+    claimant: Option<Holder>,
+    is_large: bool,
+) -> Option<(Block, Kind)> {
+    let (id, _, what, detail) = entry.fields();
+    if let Some(holder) = claimant
+        && (!is_held_by(detail, holder) || granule.compare_exchange(entry.0, 0, Acquire, Relaxed).is_err())
+    {
+        return None;
+    }
+    Some(match what {
+        CACHEABLE if !is_large => (Block::extent(start, id, 0), Kind::Cacheable { requested: detail >> 1 }),
+        _ => (Block::extent(start, id, (detail >> 1) as u8), Kind::Central { is_large }),
+    })
 }

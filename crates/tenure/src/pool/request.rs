@@ -15,6 +15,7 @@ pub struct Request {
     pub(super) bytes: usize,
     pub(super) align: usize,
     pub(super) zeroed: bool,
+    pub(super) dense: bool,
 }
 
 impl Request {
@@ -26,7 +27,7 @@ impl Request {
     /// Uninitialised bytes, at the pool's alignment. Zero bytes get an address of their own.
     #[inline]
     pub const fn new(bytes: usize) -> Self {
-        Self { bytes, align: 1, zeroed: false }
+        Self { bytes, align: 1, zeroed: false, dense: false }
     }
 
     /// Room for `count` values of `T`.
@@ -47,6 +48,14 @@ impl Request {
     #[must_use]
     pub const fn zeroed(self, zeroed: bool) -> Self {
         Self { zeroed, ..self }
+    }
+
+    /// Whether the whole block is about to be written. It may then start on huge pages, which fault in
+    /// several times faster. Without this, a host pool finds out from the blocks before it.
+    #[inline]
+    #[must_use]
+    pub const fn dense(self, dense: bool) -> Self {
+        Self { dense, ..self }
     }
 
     #[inline]

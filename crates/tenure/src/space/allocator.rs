@@ -10,7 +10,7 @@ use super::demand::{Demand, Effort, Placement};
 use super::extents::{ExtentId, Extents, ListId};
 use super::paged::{self, Growth, Pages, purge};
 use super::regions::{self, Regions};
-use super::retention::{Policy, Pressure, Retention};
+use super::retention::{LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit};
 use super::source::Source;
 use crate::Shortage;
 use crate::backend::{Backend, Geometry};
@@ -18,18 +18,20 @@ use crate::backend::{Backend, Geometry};
 /// How many holes of about the right size are tried before a larger one is split.
 const TRIES: usize = 8;
 /// The same, where the alternative is costly.
-const PATIENT_TRIES: usize = usize::MAX;
+const PATIENT_TRIES: usize = 256;
+/// How many records one batch of decay looks at.
+const DECAY_BATCH: ExtentId = 512;
 
 /// How a space gets memory from its back end.
 #[derive(Clone, Copy)]
 pub(crate) enum Supply {
-    Pages(Geometry),
+    /// With `huge`, pages that are used densely may be huge ones.
+    Pages { geometry: Geometry, huge: bool },
     /// The smallest blocks share regions of `chunk` bytes.
-    Regions {
-        chunk: usize,
-    },
+    Regions { chunk: usize },
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each free a load")]
 enum Memory {
     Paged(Pages),
     Regions(Regions),
@@ -46,15 +48,16 @@ pub(crate) struct Space {
 impl Space {
     pub fn new(backend: Arc<dyn Backend>, supply: Supply, policy: Policy) -> Option<Self> {
         let source = Source::new(backend);
+        let is_paged = matches!(supply, Supply::Pages { .. });
+        let retention = Retention::new(policy, is_paged, is_paged && source.residency().is_some());
         let (extents, memory) = match supply {
-            Supply::Pages(geometry) => {
-                (Extents::new(1, Some(geometry.page))?, Memory::Paged(Pages::new(source, geometry)))
+            Supply::Pages { geometry, huge } => {
+                (Extents::new(1, Some(geometry.page))?, Memory::Paged(Pages::new(source, geometry, huge)))
             }
             Supply::Regions { chunk } => {
                 (Extents::new(regions::BANDS, None)?, Memory::Regions(Regions::new(source, chunk)))
             }
         };
-        let retention = Retention::new(policy, matches!(memory, Memory::Paged(_)));
         Some(Self { extents, memory, retention, used: 0 })
     }
 
@@ -101,16 +104,29 @@ impl Space {
 
     #[inline(always)]
     pub fn allocate(&mut self, demand: Demand, effort: Effort) -> Result<Placement, Shortage> {
-        if let Some(list) = demand.private
-            && let Some(placement) = self.reuse_private(list, demand, effort)
-        {
-            return Ok(placement);
-        }
         let list = match self.memory {
             Memory::Paged(_) => ListId::IDLE,
             Memory::Regions(_) => regions::list_for(demand.size),
         };
-        self.reuse(list, demand, TRIES).map_or_else(|| self.grow(demand, effort), Ok)
+        let private = demand.private.and_then(|list| self.reuse_private(list, demand, effort));
+        let reused = private.or_else(|| self.reuse(list, demand, TRIES));
+        let mut placement = reused.map_or_else(|| self.grow(demand, effort), Ok)?;
+        self.retention.note_use(self.used.saturating_sub(demand.cached));
+        if demand.zeroed && demand.size >= LEAST_FRESH {
+            self.renew(&mut placement, demand);
+        }
+        Ok(placement)
+    }
+
+    #[cold]
+    fn renew(&mut self, placement: &mut Placement, demand: Demand) {
+        let block = &mut self.extents[placement.id];
+        if let Memory::Paged(pages) = &mut self.memory
+            && placement.zeros.len() < demand.size
+            && let Some(zeros) = pages.renew(&block.range(), demand.dense)
+        {
+            (placement.zeros, block.needs_review) = (zeros, true);
+        }
     }
 
     #[inline(never)]
@@ -140,12 +156,13 @@ impl Space {
         {
             return Ok(self.take(id, start..start + demand.size));
         }
+        self.heed_address_limit();
         let pressure = self.pressure(demand.size, demand.private, effort);
         let (extents, retention) = (&mut self.extents, &mut self.retention);
-        let (id, start, on_base_pages) = match &mut self.memory {
+        let (id, start, needs_review) = match &mut self.memory {
             Memory::Paged(pages) => {
                 let room = Growth { extents, pages, retention, pressure }.for_block(demand)?;
-                (room.id, room.start, room.on_base_pages)
+                (room.id, room.start, room.is_fresh)
             }
             Memory::Regions(regions) => {
                 let id = regions.grow(extents, retention, demand, pressure)?;
@@ -153,7 +170,7 @@ impl Space {
             }
         };
         let placement = self.take(id, start..start + demand.size);
-        self.extents[id].on_base_pages = on_base_pages;
+        self.extents[id].needs_review = needs_review;
         Ok(placement)
     }
 
@@ -166,7 +183,6 @@ impl Space {
     #[inline(always)]
     fn take(&mut self, id: ExtentId, block: Range<usize>) -> Placement {
         self.used += block.len();
-        self.retention.note_use(self.used);
         Placement { id, start: block.start, zeros: self.extents.place(id, block) }
     }
 
@@ -178,12 +194,15 @@ impl Space {
     /// Frees a used extent onto a private list, or else makes it idle.
     #[inline]
     pub fn free(&mut self, id: ExtentId, private: Option<ListId>) {
-        let (block, on_base_pages) = (self.extents[id].range(), self.extents[id].on_base_pages);
+        let (block, needs_review) = (self.extents[id].range(), self.extents[id].needs_review);
         self.used -= block.len();
         let idle = self.note_use(id);
         self.extents.coalesce(id, private.unwrap_or(idle));
-        if let (true, None, Memory::Paged(pages)) = (on_base_pages, private, &mut self.memory) {
-            purge::sparse(&mut self.extents, pages, id, block);
+        match &mut self.memory {
+            _ if private.is_some() => {}
+            Memory::Paged(pages) if needs_review => pages.review(&mut self.extents, id, block),
+            Memory::Paged(_) => {}
+            Memory::Regions(regions) => regions.note_idle(&self.extents, id),
         }
         self.release_surplus();
     }
@@ -228,7 +247,7 @@ impl Space {
             let idle = self.note_use(id);
             self.extents.coalesce(id, idle);
             self.extents.split(id, old.start..end);
-            self.extents[id].on_base_pages = old.on_base_pages;
+            self.extents[id].needs_review = old.needs_review;
             self.used -= old.end - end;
             self.release_surplus();
         }
@@ -240,48 +259,95 @@ impl Space {
         let pressure = self.pressure(added.len(), None, Effort::Grow);
         let (extents, retention) = (&mut self.extents, &mut self.retention);
         let holder = match &mut self.memory {
-            Memory::Paged(pages) => {
-                Growth { extents, pages, retention, pressure }.for_range(next, added.clone())
-            }
+            Memory::Paged(pages) => Growth { extents, pages, retention, pressure }
+                .for_range(next, added.clone())
+                .map(|room| room.id),
             Memory::Regions(_) => {
                 Some(next).filter(|_| extents[next].list == idle && extents[next].end >= added.end)
             }
         };
         let Some(holder) = holder.filter(|_| self.extents.make_room()) else { return false };
         self.take(holder, added);
+        self.retention.note_use(self.used);
         self.extents.absorb_next(id);
         true
     }
 
-    /// Whether more is free than the cache's limit allows.
+    #[inline]
+    fn surplus(&self) -> [usize; 2] {
+        let pages = self.extents.whole_bytes(ListId::IDLE);
+        self.retention.surplus(Stock { used: self.used, free: self.free_bytes(), pages })
+    }
+
+    /// Whether more is free than the space may keep.
     #[inline]
     pub fn has_surplus(&self) -> bool {
-        self.retention.surplus(self.free_bytes()) > 0
+        self.surplus() != [0, 0]
     }
 
     #[inline]
     pub fn release_surplus(&mut self) {
         if self.has_surplus() {
-            self.release_idle(self.retention.surplus(self.free_bytes()));
+            self.purge();
         }
     }
 
-    /// Releases whole idle pages or regions until `bytes` are gone.
     #[cold]
-    fn release_idle(&mut self, bytes: usize) {
+    fn purge(&mut self) {
+        let released = self.release_idle(self.surplus()[0]);
+        self.retention.note_release(Unit::Pages, released);
+        let [_, holes] = self.surplus();
+        if let Memory::Paged(pages) = &mut self.memory
+            && holes > 0
+        {
+            let released = purge::holes(&mut self.extents, pages, holes);
+            self.retention.note_release(Unit::Holes, released);
+            if released < holes {
+                self.retention.note_small_holes(holes - released);
+            }
+        }
+    }
+
+    /// Releases whole idle pages or regions until `bytes` are gone. Returns how many are.
+    fn release_idle(&mut self, bytes: usize) -> usize {
         match &mut self.memory {
             Memory::Paged(pages) => purge::idle_pages(&mut self.extents, pages, bytes),
-            Memory::Regions(regions) => drop(regions.release_idle(&mut self.extents, bytes)),
+            Memory::Regions(regions) => regions.release_idle(&mut self.extents, bytes),
+        }
+    }
+
+    /// A limit may be set at any time.
+    fn heed_address_limit(&mut self) {
+        let limit = self.source().residency().and_then(|residency| residency.address_limit());
+        self.retention.note_address_limit(limit);
+    }
+
+    #[inline]
+    pub fn has_pages_to_offer(&self) -> bool {
+        self.page().is_some() && self.extents.whole_bytes(ListId::IDLE) > LEAST_TO_OFFER
+    }
+
+    /// Makes way for the rest of the process, and offers the system the pages that have been idle since
+    /// the last call.
+    pub fn offer_idle(&mut self) {
+        let (Some(page), Some(residency)) = (self.page(), self.source().residency()) else { return };
+        let (process_peak, peak_committed) = (residency.process_peak(), self.source().peak_committed);
+        let displaced = self.retention.displaced(process_peak, peak_committed, page);
+        self.release_idle(displaced);
+        self.heed_address_limit();
+        self.release_surplus();
+        if let Memory::Paged(pages) = &mut self.memory {
+            pages.offer_idle(&self.extents);
         }
     }
 
     /// Releases every idle page or region, and starts the retention budget again.
     pub fn trim_whole(&mut self) {
-        self.release_idle(usize::MAX);
-        self.retention.reset(self.used);
-        if let Memory::Paged(pages) = &mut self.memory {
-            pages.recurring_size = 0;
+        match &mut self.memory {
+            Memory::Paged(pages) => purge::all_pages(&mut self.extents, pages),
+            Memory::Regions(regions) => drop(regions.release_idle(&mut self.extents, usize::MAX)),
         }
+        self.retention.reset(self.used);
     }
 
     /// The same, and the holes in partly used pages too.
@@ -301,11 +367,12 @@ impl Space {
         }
     }
 
-    /// Releases the idle memory that is due to decay.
-    pub fn decay(&mut self) {
-        for id in self.extents.ids() {
-            let extent = &self.extents[id];
-            if extent.is_free() && extent.list == self.idle_list(id) {
+    /// Releases the idle memory that is due to decay, in a batch of extents from a number on, 0 at first.
+    /// Returns where the next batch starts, if there is one.
+    pub fn decay(&mut self, from: ExtentId) -> Option<ExtentId> {
+        let (before, end) = (self.source().committed, self.extents.ids().end.min(from + DECAY_BATCH));
+        for id in from..end {
+            if self.extents[id].is_free() && self.extents[id].list == self.idle_list(id) {
                 match &mut self.memory {
                     Memory::Paged(pages) => purge::stale(&mut self.extents, pages, id),
                     Memory::Regions(regions) => regions.decay(&mut self.extents, id),
@@ -314,6 +381,18 @@ impl Space {
         }
         if let Memory::Paged(pages) = &mut self.memory {
             pages.unreserve_empty(&mut self.extents);
+        }
+        self.retention.note_decay(before - self.source().committed);
+        (end < self.extents.ids().end).then_some(end)
+    }
+
+    /// Notes that the used extents are shared with another process. Writing to them splits their pages.
+    pub fn note_fork(&mut self) {
+        let Some(page) = self.page() else { return };
+        for id in self.extents.ids() {
+            if self.extents[id].len() >= page {
+                self.extents[id].needs_review = true;
+            }
         }
     }
 
@@ -330,7 +409,14 @@ impl Space {
 
     /// Moves a free extent to a private list, or else makes it idle.
     pub fn transfer(&mut self, id: ExtentId, private: Option<ListId>) {
-        self.extents.transfer(id, self.extents[id].range(), private.unwrap_or(self.idle_list(id)));
+        self.transfer_part(id, self.extents[id].range(), private);
+    }
+
+    fn transfer_part(&mut self, id: ExtentId, part: Range<usize>, private: Option<ListId>) {
+        self.extents.transfer(id, part, private.unwrap_or(self.idle_list(id)));
+        if let (None, Memory::Regions(regions)) = (private, &mut self.memory) {
+            regions.note_idle(&self.extents, id);
+        }
     }
 
     /// Moves all of a private list to another, which counts as a use.
@@ -352,7 +438,7 @@ impl Space {
                 return;
             }
             let is_last = part.end == self.extents[id].end;
-            self.extents.transfer(id, part, self.idle_list(id));
+            self.transfer_part(id, part, None);
             if is_last {
                 return;
             }

@@ -11,6 +11,10 @@ pub(crate) struct Demand {
     pub size: usize,
     pub align: usize,
     pub zeroed: bool,
+    /// The caller expects to write every page.
+    pub dense: bool,
+    /// The bytes of used extents that only wait in the caller's cache, and so do not count in the peak of use.
+    pub cached: usize,
     /// A private list whose memory the block may have, before idle memory.
     pub private: Option<ListId>,
 }

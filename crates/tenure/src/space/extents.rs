@@ -51,8 +51,8 @@ pub(crate) struct Extent {
     pub(super) region: u32,
     bin: Bin,
     pub list: ListId,
-    /// While used: its pages may be base pages.
-    pub(super) on_base_pages: bool,
+    /// While used: its pages are new or may have been split, so that its free has something to teach.
+    pub(super) needs_review: bool,
 }
 
 impl Extent {
@@ -68,7 +68,7 @@ impl Extent {
         region: 0,
         bin: 0,
         list: ListId::NONE,
-        on_base_pages: false,
+        needs_review: false,
     };
 
     #[inline]
@@ -244,7 +244,7 @@ impl Extents {
             self.insert(part.end..end, [id, after], region, list);
         }
         let used = &mut self[id];
-        (used.start, used.end, used.list, used.on_base_pages) = (part.start, part.end, ListId::NONE, false);
+        (used.start, used.end, used.list, used.needs_review) = (part.start, part.end, ListId::NONE, false);
     }
 
     /// Frees a used extent onto a list, and merges its neighbours there into it.

@@ -17,5 +17,5 @@ mod tests;
 pub(crate) use allocator::{Space, Supply};
 pub(crate) use demand::{Demand, Effort};
 pub(crate) use extents::{ExtentId, ID_BITS, ListId};
-pub(crate) use retention::{DECAY_TICKS, Policy};
+pub(crate) use retention::{DECAY_TICKS, Policy, is_worth_a_thread};
 pub(crate) use slabs::{SlabId, Slabs, Slot};

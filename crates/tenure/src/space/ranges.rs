@@ -23,3 +23,8 @@ pub(super) fn outside(range: &Range<usize>, keep: &Range<usize>, unit: usize) ->
     let before = inward(&(range.start..range.end.min(keep.start)), unit);
     if before.is_empty() { inward(&(range.start.max(keep.end)..range.end), unit) } else { before }
 }
+
+/// The same as [`inward`], without the unit that the range starts in.
+pub(super) fn interior(range: &Range<usize>, unit: usize) -> Range<usize> {
+    inward(&(range.start + 1..range.end), unit)
+}

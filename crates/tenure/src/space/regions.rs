@@ -20,10 +20,12 @@ pub(super) fn list_for(size: usize) -> ListId {
 }
 
 struct Region {
-    start: usize,
-    layout: Layout,
+    /// The start and the layout. `None` in a spare record.
+    memory: Option<(usize, Layout)>,
     list: ListId,
     last_used: Epoch,
+    /// The extent that covered it when it last became idle, while it is on the stack of those.
+    idle_extent: Option<ExtentId>,
 }
 
 pub(super) struct Regions {
@@ -31,32 +33,47 @@ pub(super) struct Regions {
     pub epoch: Epoch,
     /// The smallest blocks share regions of this size.
     chunk: usize,
-    regions: Records<Option<Region>>,
+    /// By an extent's `region`. A record stays when its region is released.
+    regions: Records<Region>,
+    /// Indices of records: those that are spare, and those whose regions have become idle, latest last.
+    /// Each has room for them all, so that a free never allocates.
+    spare: Records<u32>,
+    idle: Records<u32>,
 }
 
 impl Regions {
     pub fn new(source: Source, chunk: usize) -> Self {
-        Self { source, epoch: Epoch::default(), chunk, regions: Records::new_in(System) }
+        let (spare, idle) = (Records::new_in(System), Records::new_in(System));
+        Self { source, epoch: Epoch::default(), chunk, regions: Records::new_in(System), spare, idle }
     }
 
     /// Notes that an extent was in use until now.
     #[inline]
     pub fn note_use(&mut self, extent: &Extent) {
-        if let Some(region) = &mut self.regions[extent.region as usize] {
-            region.last_used = self.epoch;
-        }
+        self.regions[extent.region as usize].last_used = self.epoch;
     }
 
     #[inline]
     pub fn idle_list(&self, extent: &Extent) -> ListId {
-        self.regions[extent.region as usize].as_ref().map_or(ListId::IDLE, |region| region.list)
+        self.regions[extent.region as usize].list
+    }
+
+    /// Notes that an extent has just joined its idle list.
+    #[inline]
+    pub fn note_idle(&mut self, extents: &Extents, id: ExtentId) {
+        let extent = &extents[id];
+        if extent.is_whole_region() && self.regions[extent.region as usize].idle_extent.replace(id).is_none()
+        {
+            self.idle.push(extent.region);
+        }
     }
 
     /// All of a free extent if it is due to decay, and else nothing.
     pub fn stale_part(&self, extent: &Extent) -> Range<usize> {
-        match &self.regions[extent.region as usize] {
-            Some(region) if self.epoch.is_long_after(region.last_used) => extent.range(),
-            _ => 0..0,
+        if self.epoch.is_long_after(self.regions[extent.region as usize].last_used) {
+            extent.range()
+        } else {
+            0..0
         }
     }
 
@@ -79,33 +96,48 @@ impl Regions {
         }
         // The records come first, so that a failure has nothing to undo.
         let layout = Layout::from_size_align(size, demand.align).or(Err(Shortage::Records))?;
-        if self.regions.try_reserve(1).is_err() || !extents.make_room() {
-            return Err(Shortage::Records);
-        }
+        let index = self.spare_record().filter(|_| extents.make_room()).ok_or(Shortage::Records)?;
         let zeroed = demand.zeroed && size == demand.size;
         let start = self.source.acquire(layout, zeroed)?;
-        let index = self.regions.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.regions.push(None);
-            self.regions.len() - 1
-        });
-        self.regions[index] = Some(Region { start, layout, list, last_used: self.epoch });
+        self.spare.pop();
+        let region = &mut self.regions[index as usize];
+        (region.memory, region.list, region.last_used) = (Some((start, layout)), list, self.epoch);
         if zeroed {
             extents.note_zeros(start..start + size);
         }
-        Ok(extents.add_region(start..start + size, index as u32, list))
+        Ok(extents.add_region(start..start + size, index, list))
+    }
+
+    /// The index of a spare record, which stays on top of their stack.
+    fn spare_record(&mut self) -> Option<u32> {
+        if self.spare.is_empty() {
+            let count = self.regions.len() + 1;
+            self.regions.try_reserve(1).and(self.spare.try_reserve(count)).ok()?;
+            self.idle.try_reserve(count - self.idle.len()).ok()?;
+            self.spare.push(self.regions.len() as u32);
+            self.regions.push(Region {
+                memory: None,
+                list: ListId::IDLE,
+                last_used: self.epoch,
+                idle_extent: None,
+            });
+        }
+        self.spare.last().copied()
     }
 
     /// Releases idle regions until `bytes` are gone. Returns how many are.
     pub fn release_idle(&mut self, extents: &mut Extents, bytes: usize) -> usize {
         let before = self.source.committed;
-        for list in (0..BANDS).rev().map(ListId::idle) {
-            let mut id = extents.ascending(list, 0).next().unwrap_or(0);
-            while id != 0 && before - self.source.committed < bytes {
-                let next = extents.larger(id);
-                if extents[id].is_whole_region() {
-                    self.release(extents, id);
-                }
-                id = next;
+        while before - self.source.committed < bytes
+            && let Some(index) = self.idle.pop()
+        {
+            // The region may have been used or released since.
+            let region = &mut self.regions[index as usize];
+            if let Some(id) = region.idle_extent.take()
+                && (extents[id].region, extents[id].list) == (index, region.list)
+                && extents[id].is_whole_region()
+            {
+                self.release(extents, id);
             }
         }
         before - self.source.committed
@@ -119,29 +151,37 @@ impl Regions {
     }
 
     fn release(&mut self, extents: &mut Extents, id: ExtentId) {
-        let region = self.regions[extents[id].region as usize].take();
+        let index = extents[id].region;
         extents.remove_region(id);
-        if let Some(Region { start, layout, .. }) = region {
+        self.spare.push(index);
+        if let Some((start, layout)) = self.regions[index as usize].memory.take() {
             self.source.release(start, layout);
         }
     }
 
-    /// Panics unless the extents cover exactly the regions.
+    /// Panics unless the extents cover exactly the regions, and each idle one can be found.
     #[cfg(test)]
     pub fn validate(&self, extents: &Extents) {
-        let regions = self.regions.iter().flatten();
-        assert_eq!(regions.map(|region| region.layout.size()).sum::<usize>(), self.source.committed);
-        for extent in extents.ids().map(|id| &extents[id]).filter(|extent| extent.len() > 0) {
-            let region = self.regions[extent.region as usize].as_ref().unwrap();
-            assert_eq!(extent.before == 0, extent.start == region.start);
-            assert_eq!(extent.after == 0, extent.end == region.start + region.layout.size());
+        let sizes = self.regions.iter().filter_map(|region| region.memory).map(|(_, layout)| layout.size());
+        assert_eq!(sizes.sum::<usize>(), self.source.committed);
+        for (id, extent) in extents.ids().map(|id| (id, &extents[id])).filter(|(_, extent)| extent.len() > 0)
+        {
+            let region = &self.regions[extent.region as usize];
+            let (start, layout) = region.memory.unwrap();
+            assert_eq!(
+                (extent.before == 0, extent.after == 0),
+                (extent.start == start, extent.end == start + layout.size())
+            );
+            if extent.list == region.list && extent.is_whole_region() {
+                assert!(region.idle_extent == Some(id) && self.idle.contains(&extent.region));
+            }
         }
     }
 }
 
 impl Drop for Regions {
     fn drop(&mut self) {
-        for Region { start, layout, .. } in self.regions.drain(..).flatten() {
+        for (start, layout) in self.regions.iter().filter_map(|region| region.memory) {
             self.source.release(start, layout);
         }
     }

@@ -11,21 +11,40 @@ pub(crate) const DECAY_TICKS: u8 = 2;
 /// except as a last resort.
 pub(super) const LEAST_HOLE: usize = 64 << 10;
 
-/// A margin above the peak of use: a share of the peak, and some bytes for small pools.
+/// Decay splits a whole huge page only for this share of it.
+pub(super) const LEAST_STALE_SHARE: usize = 4;
+
+/// `malloc` maps a block this large afresh, and programs that touch only a part rely on that. So a
+/// zeroed one gets fresh memory, and one that was touched in part is released when it is freed.
+pub(super) const LEAST_FRESH: usize = 32 << 20;
+
+/// Fewer idle pages than this are not worth waking a thread for.
+pub(super) const LEAST_TO_OFFER: usize = 4 << 20;
+
+/// A share of some size, and some bytes for small pools.
 struct Margin {
     share: usize,
     bytes: usize,
 }
 
 impl Margin {
+    #[inline]
+    fn of(&self, size: usize) -> usize {
+        size / self.share + self.bytes
+    }
+
     fn above(&self, peak: usize) -> usize {
-        peak + peak / self.share + self.bytes
+        peak + self.of(peak)
     }
 }
 
 /// Holes fault a base page at a time when they are needed again, so a lower ceiling costs far more
 /// time than it saves memory.
-const CEILING: Margin = Margin { share: 40, bytes: 4608 << 10 };
+const CEILING: Margin = Margin { share: 35, bytes: 4224 << 10 };
+/// Where holes keep faulting in again all the same, the ceiling rises: by a byte for each so many
+/// that they earn beyond the peak, and by at most a share of the peak.
+const EARNED_PER_CEILING_BYTE: usize = 24;
+const MOST_CEILING_SHARE: usize = 6;
 /// The ceiling of a frugal pool, while it has time to spare.
 const FRUGAL_CEILING: Margin = Margin { share: 200, bytes: 512 << 10 };
 /// Regions cannot move, so a loop needs many idle ones before it stops calling the back end.
@@ -34,6 +53,26 @@ const REGION_CEILING: Margin = Margin { share: 2, bytes: 16 << 20 };
 const COSTLY_RISING_CEILING: Margin = Margin { share: 12, bytes: 4 << 20 };
 /// Below an earlier peak the program may be repeating itself, and will want the same pages again.
 const COSTLY_CEILING: Margin = Margin { share: 2, bytes: 64 << 20 };
+
+/// What may be kept of idle pages, and of holes, beside the bytes in use before any of it has recurred.
+const UNEARNED_PAGES: Margin = Margin { share: 16, bytes: 8 << 20 };
+const UNEARNED_HOLES: Margin = Margin { share: 16, bytes: 6 << 20 };
+/// Each byte that was released and then needed again earns this many, so that a loop whose sizes vary
+/// does not pay again for each new peak.
+const EARNED_PER_REFAULT: usize = 4;
+/// Holes cannot be offered to the system, so their budget loses this share at each tick of decay.
+const HOLE_BUDGET_DECAY_SHARE: usize = 4;
+
+/// Idle pages take addresses that the rest of the process may need, so under `ulimit -v` or `-d` they
+/// get only this share of the limit.
+const ADDRESS_LIMIT_SHARE: usize = 64;
+/// A thread takes about 66 MiB of addresses, with its arena in glibc. Under a limit below this, that is
+/// more than twice what it could give back.
+const LEAST_ADDRESS_LIMIT_FOR_A_THREAD: usize = 2 << 30;
+
+pub(crate) fn is_worth_a_thread(address_limit: Option<usize>) -> bool {
+    address_limit.is_none_or(|limit| limit >= LEAST_ADDRESS_LIMIT_FOR_A_THREAD)
+}
 
 /// A loop may move the same pages on every step. Each this many bytes that churn earn one above the
 /// peak, which in the end stops the moves.
@@ -63,9 +102,59 @@ pub(super) struct Pressure {
     pub effort: Effort,
 }
 
+/// The two kinds of idle memory.
+#[derive(Clone, Copy)]
+pub(super) enum Unit {
+    /// Whole pages or regions.
+    Pages,
+    /// Parts of pages that are otherwise in use.
+    Holes,
+}
+
+/// A space's figures after a free.
+#[derive(Clone, Copy)]
+pub(super) struct Stock {
+    pub used: usize,
+    /// All that is committed and not used.
+    pub free: usize,
+    /// The part of that which is whole idle pages.
+    pub pages: usize,
+}
+
+/// A retention budget. It is earned by memory that was released, and then had to be committed again.
+#[derive(Clone, Copy, Default)]
+struct Budget {
+    earned: usize,
+    released: usize,
+}
+
+impl Budget {
+    fn note_release(&mut self, bytes: usize) {
+        self.released = self.released.saturating_add(bytes);
+    }
+
+    fn note_commit(&mut self, bytes: usize) {
+        let refaulted = bytes.min(self.released);
+        self.released -= refaulted;
+        self.earned = self.earned.saturating_add(refaulted * EARNED_PER_REFAULT);
+    }
+
+    fn fade(&mut self) {
+        self.earned -= self.earned / HOLE_BUDGET_DECAY_SHARE;
+    }
+}
+
 pub(super) struct Retention {
     pub policy: Policy,
     pages_move: bool,
+    /// For each [`Unit`]. `None` where nothing else in the process could use what is released.
+    budgets: Option<[Budget; 2]>,
+    /// For the holes that the ceiling has cost.
+    ceiling_budget: Budget,
+    /// The most idle pages, under a limit on addresses.
+    page_cap: usize,
+    /// The most that the rest of the process is known to have added to its peak.
+    others_peak: usize,
     /// The most bytes used at once, in the last tick of decay and in this one.
     peaks: [usize; 2],
     churned: usize,
@@ -74,8 +163,18 @@ pub(super) struct Retention {
 }
 
 impl Retention {
-    pub fn new(policy: Policy, pages_move: bool) -> Self {
-        Self { policy, pages_move, peaks: [0; 2], churned: 0, purge_allowance: (0, Instant::now()) }
+    pub fn new(policy: Policy, pages_move: bool, shares_the_host: bool) -> Self {
+        Self {
+            policy,
+            pages_move,
+            budgets: shares_the_host.then(Default::default),
+            ceiling_budget: Budget::default(),
+            page_cap: usize::MAX,
+            others_peak: 0,
+            peaks: [0; 2],
+            churned: 0,
+            purge_allowance: (0, Instant::now()),
+        }
     }
 
     #[inline]
@@ -91,17 +190,71 @@ impl Retention {
     /// One tick of decay, which forgets the peak before last.
     pub fn tick(&mut self, used: usize) {
         self.peaks = [self.peaks[1], used];
+        self.change(Unit::Holes, Budget::fade);
+        self.ceiling_budget.fade();
     }
 
     /// After a trim, the peak of use and all that was earned start again.
     pub fn reset(&mut self, used: usize) {
         (self.peaks, self.churned) = ([0, used], 0);
+        (self.budgets, self.ceiling_budget) = (self.budgets.map(|_| Default::default()), Budget::default());
     }
 
-    /// After a free: the bytes of idle pages or regions to release.
+    fn change(&mut self, unit: Unit, change: impl FnOnce(&mut Budget)) {
+        if let Some(budgets) = &mut self.budgets {
+            change(&mut budgets[unit as usize]);
+        }
+    }
+
+    pub fn note_commit(&mut self, unit: Unit, bytes: usize) {
+        self.change(unit, |budget| budget.note_commit(bytes));
+        if let Unit::Holes = unit {
+            self.ceiling_budget.note_commit(bytes);
+        }
+    }
+
+    /// A surplus was released.
+    pub fn note_release(&mut self, unit: Unit, bytes: usize) {
+        self.change(unit, |budget| budget.note_release(bytes));
+        self.note_churn(bytes);
+    }
+
+    pub fn note_ceiling_release(&mut self, bytes: usize) {
+        self.ceiling_budget.note_release(bytes);
+    }
+
+    /// Some of a surplus of holes was too small to release. It is allowed, so that no free tries again.
+    pub fn note_small_holes(&mut self, bytes: usize) {
+        self.change(Unit::Holes, |budget| budget.earned += bytes + LEAST_HOLE);
+    }
+
+    /// Memory that was kept has decayed unused, and must be earned again.
+    pub fn note_decay(&mut self, bytes: usize) {
+        self.note_release(Unit::Pages, bytes);
+        self.change(Unit::Pages, |budget| {
+            budget.earned = budget.earned.saturating_sub(bytes * EARNED_PER_REFAULT)
+        });
+    }
+
+    pub fn note_address_limit(&mut self, limit: Option<usize>) {
+        self.page_cap = limit.map_or(usize::MAX, |limit| limit / ADDRESS_LIMIT_SHARE);
+    }
+
+    /// After a free: the bytes of idle pages or regions to release, and of holes.
     #[inline]
-    pub fn surplus(&self, free: usize) -> usize {
-        free.saturating_sub(self.policy.cache_limit)
+    pub fn surplus(&self, Stock { used, free, pages }: Stock) -> [usize; 2] {
+        let over_limit = free.saturating_sub(self.policy.cache_limit);
+        let Some([page_budget, hole_budget]) = &self.budgets else { return [over_limit, 0] };
+        let most_pages = UNEARNED_PAGES.of(used).saturating_add(page_budget.earned).min(self.page_cap);
+        let most_holes = UNEARNED_HOLES.of(used).saturating_add(hole_budget.earned);
+        [over_limit.max(pages.saturating_sub(most_pages)), (free - pages).saturating_sub(most_holes)]
+    }
+
+    /// The bytes of idle pages to release because the rest of the process has raised its peak RSS.
+    pub fn displaced(&mut self, process_peak: usize, peak_committed: usize, page: usize) -> usize {
+        let rise = process_peak.saturating_sub(peak_committed).saturating_sub(self.others_peak) / page * page;
+        self.others_peak += rise;
+        rise
     }
 
     /// Before growing to `committed` bytes: how many of those should come from idle pages or regions.
@@ -143,19 +296,20 @@ impl Retention {
             return self.ceiling(used);
         }
         let peak = self.peak().max(used);
-        let most = if self.pages_move { CEILING } else { REGION_CEILING }.above(peak);
+        let most = if self.pages_move { self.ceiling(used) } else { REGION_CEILING.above(peak) };
         // Some churn comes with any growth, and earns nothing.
         most.min(peak + self.churned.saturating_sub(peak) / CHURN_PER_BYTE)
     }
 
     /// How much may be committed before the holes in partly used pages are released.
     fn ceiling(&self, used: usize) -> usize {
+        let peak = self.peak().max(used);
+        let earned = self.ceiling_budget.earned.saturating_sub(peak) / EARNED_PER_CEILING_BYTE;
         match (self.policy.costly, used > self.peak()) {
-            (false, _) => CEILING,
-            (true, true) => COSTLY_RISING_CEILING,
-            (true, false) => COSTLY_CEILING,
+            (false, _) => CEILING.above(peak) + earned.min(peak / MOST_CEILING_SHARE),
+            (true, true) => COSTLY_RISING_CEILING.above(peak),
+            (true, false) => COSTLY_CEILING.above(peak),
         }
-        .above(self.peak().max(used))
     }
 
     fn peak(&self) -> usize {

@@ -2,15 +2,17 @@
 //!
 //! The `SAFETY` of each rests on the extents: they cover exactly the regions, a decommitted extent has
 //! no memory, any other has, and nothing uses a free one.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, clippy::unit_arg)]
 
 use std::alloc::Layout;
 use std::io;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::Shortage;
+use crate::backend::residency::{Residency, residency};
 use crate::backend::{Backend, Paging};
 use crate::sys::poison;
 
@@ -35,10 +37,24 @@ pub(crate) fn pointer(address: usize) -> NonNull<u8> {
     NonNull::new(ptr::with_exposed_provenance_mut(address)).unwrap_or(NonNull::dangling())
 }
 
-/// Zeroes a part of a block that the caller has just been lent.
-pub(crate) fn zero(backend: &dyn Backend, range: Range<usize>) -> io::Result<()> {
-    // SAFETY: the block is committed, and nobody else has it yet.
-    if range.is_empty() { Ok(()) } else { unsafe { backend.zero(pointer(range.start), range.len()) } }
+/// A back end may be the application's. Its panic becomes an error, so that it cannot unwind through a
+/// change that is half made.
+fn guarded<R>(call: impl FnOnce() -> io::Result<R>) -> io::Result<R> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| {
+        // Dropping it could panic too.
+        std::mem::forget(payload);
+        Err(io::Error::other("it panicked"))
+    })
+}
+
+/// # Safety
+/// As for [`Backend::zero`].
+pub(crate) unsafe fn zero(backend: &dyn Backend, range: Range<usize>) -> io::Result<()> {
+    if range.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise is the same.
+    guarded(|| unsafe { backend.zero(pointer(range.start), range.len()) })
 }
 
 impl Source {
@@ -62,8 +78,17 @@ impl Source {
         self.abandoned = true;
     }
 
-    fn paging(&self) -> io::Result<&dyn Paging> {
-        self.backend.paging().filter(|_| !self.abandoned).ok_or(io::ErrorKind::Unsupported.into())
+    fn paged<R>(&self, call: impl FnOnce(&dyn Paging) -> io::Result<R>) -> io::Result<R> {
+        guarded(|| call(self.backend.paging().filter(|_| !self.abandoned).ok_or(io::ErrorKind::Unsupported)?))
+    }
+
+    pub fn residency(&self) -> Option<&dyn Residency> {
+        residency(&*self.backend)
+    }
+
+    /// Zero where the back end cannot tell.
+    pub(super) fn resident_bytes(&self, range: Range<usize>) -> usize {
+        self.residency().map_or(0, |residency| residency.resident_bytes(range))
     }
 
     fn gained(&mut self, bytes: usize) {
@@ -73,14 +98,17 @@ impl Source {
 
     /// Whoever maps these addresses next must find them usable.
     fn lost(&self, range: &Range<usize>) {
-        if self.backend.place().is_host_visible() {
+        if cfg!(tenure_asan) && self.backend.place().is_host_visible() {
             poison::set(range.start, range.len(), false);
         }
     }
 
     pub(super) fn acquire(&mut self, layout: Layout, zeroed: bool) -> Result<usize, Shortage> {
         self.acquires += 1;
-        let region = if zeroed { self.backend.acquire_zeroed(layout) } else { self.backend.acquire(layout) };
+        let region =
+            guarded(
+                || if zeroed { self.backend.acquire_zeroed(layout) } else { self.backend.acquire(layout) },
+            );
         let start = region.map_err(Shortage::Backend)?.expose_provenance().get();
         self.gained(layout.size());
         if (start + layout.size()) as u64 > 1 << ADDRESS_BITS {
@@ -96,12 +124,12 @@ impl Source {
         if !self.abandoned {
             self.lost(&(start..start + layout.size()));
             // SAFETY: a space releases a region once, when nothing uses it.
-            unsafe { self.backend.release(pointer(start), layout) }
+            let _ = guarded(|| Ok(unsafe { self.backend.release(pointer(start), layout) }));
         }
     }
 
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<Range<usize>, Shortage> {
-        let start = self.paging().and_then(|paging| paging.reserve(bytes)).map_err(Shortage::Backend)?;
+        let start = self.paged(|paging| paging.reserve(bytes)).map_err(Shortage::Backend)?;
         let start = start.expose_provenance().get();
         if (start + bytes) as u64 > 1 << ADDRESS_BITS {
             self.unreserve(start..start + bytes, start..start);
@@ -112,53 +140,63 @@ impl Source {
 
     pub(super) fn unreserve(&mut self, range: Range<usize>, touched: Range<usize>) {
         self.lost(&touched);
-        if let Ok(paging) = self.paging() {
-            // SAFETY: a space gives up a reservation once, when nothing uses it.
-            unsafe { paging.unreserve(pointer(range.start), range.len()) }
-        }
+        // SAFETY: a space gives up a reservation once, when nothing uses it.
+        let _ = self.paged(|paging| Ok(unsafe { paging.unreserve(pointer(range.start), range.len()) }));
     }
 
     pub(super) fn commit(&mut self, range: Range<usize>, sparse: bool) -> io::Result<()> {
         self.acquires += 1;
-        let (paging, at) = (self.paging()?, pointer(range.start));
+        let (at, bytes) = (pointer(range.start), range.len());
         // SAFETY: the range is decommitted.
-        unsafe {
-            if sparse { paging.commit_sparse(at, range.len()) } else { paging.commit(at, range.len()) }
-        }?;
-        self.gained(range.len());
+        self.paged(|paging| unsafe {
+            if sparse { paging.commit_sparse(at, bytes) } else { paging.commit(at, bytes) }
+        })?;
+        self.gained(bytes);
         Ok(())
     }
 
     pub(super) fn decommit(&mut self, range: Range<usize>) -> io::Result<()> {
         self.releases += 1;
+        self.lost(&range);
         // SAFETY: the range is free and committed.
-        unsafe { self.paging()?.decommit(pointer(range.start), range.len()) }?;
+        self.paged(|paging| unsafe { paging.decommit(pointer(range.start), range.len()) })?;
         self.committed -= range.len();
         Ok(())
     }
 
     /// Returns the bytes that moved.
     pub(super) fn move_pages(&mut self, from: Range<usize>, to: usize) -> usize {
+        self.lost(&from);
         // SAFETY: `from` is free and committed, and as many bytes at `to` are decommitted.
-        let call =
-            |paging: &dyn Paging| unsafe { paging.move_pages(pointer(from.start), pointer(to), from.len()) };
-        let moved = self.paging().map_or(0, call);
+        let moved = self
+            .paged(|paging| Ok(unsafe { paging.move_pages(pointer(from.start), pointer(to), from.len()) }));
+        let moved = moved.unwrap_or(0);
         self.moves += u64::from(moved > 0);
         self.moved_bytes += moved as u64;
         moved
     }
 
-    pub(super) fn rejoin(&self, page: usize) {
-        if let Ok(paging) = self.paging() {
-            // SAFETY: no part of the page is decommitted.
-            unsafe { paging.rejoin(pointer(page)) }
+    pub(super) fn offer(&self, range: Range<usize>, upgrade: bool) {
+        if let Some(residency) = self.residency() {
+            // SAFETY: the range is whole pages, free and committed.
+            unsafe { residency.offer(range, upgrade) }
         }
     }
 
+    pub(super) fn rejoin(&self, page: usize) {
+        // SAFETY: no part of the page is decommitted.
+        let _ = self.paged(|paging| Ok(unsafe { paging.rejoin(pointer(page)) }));
+    }
+
     pub(super) fn set_inherited(&self, range: Range<usize>, inherited: bool) {
-        if let Ok(paging) = self.paging() {
-            // SAFETY: the range is free and committed.
-            unsafe { paging.set_inherited(pointer(range.start), range.len(), inherited) }
-        }
+        let (at, bytes) = (pointer(range.start), range.len());
+        // SAFETY: the range is free and committed.
+        let _ = self.paged(|paging| Ok(unsafe { paging.set_inherited(at, bytes, inherited) }));
+    }
+
+    /// False if the range may not be zero.
+    pub(super) fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool {
+        // SAFETY: the range is whole base pages of a block that nobody has yet.
+        self.residency().is_some_and(|residency| unsafe { residency.renew(range, huge) })
     }
 }

@@ -10,8 +10,10 @@ const MIB: usize = 1 << 20;
 
 fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut(&mut fastrand::Rng)) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let supply =
-        backend.paging().map_or(Supply::Regions { chunk: 2 * MIB }, |it| Supply::Pages(it.geometry()));
+    let supply = backend.paging().map_or(Supply::Regions { chunk: 2 * MIB }, |it| Supply::Pages {
+        geometry: it.geometry(),
+        huge: true,
+    });
     let [limit, cache_limit] =
         [60 * MIB, 8 * MIB].map(|bytes| if random.bool() { bytes } else { usize::MAX });
     let policy =
@@ -29,6 +31,8 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
                     size,
                     align: 256 << random.choice([0, 0, 0, 4, 13]).unwrap(),
                     zeroed: random.bool(),
+                    dense: random.bool(),
+                    cached: 0,
                     private,
                 };
                 let efforts = [Effort::Reuse, Effort::Grow, Effort::LastResort];
@@ -53,7 +57,8 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
             }
             97..99 => {
                 space.tick();
-                space.decay();
+                space.decay(0);
+                space.offer_idle();
             }
             _ => space.trim(),
         }

@@ -28,3 +28,13 @@ fn with_signals_blocked<R>(run: impl FnOnce() -> R) -> R {
 fn with_signals_blocked<R>(run: impl FnOnce() -> R) -> R {
     run()
 }
+
+/// Gives the calling thread an empty table of descriptors of its own. False if the system cannot.
+pub(crate) fn leave_descriptors() -> bool {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the table is copied before anything is closed, so other threads' descriptors stay open.
+    // This thread is new, and holds none.
+    return unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0;
+    #[cfg(not(target_os = "linux"))]
+    false
+}

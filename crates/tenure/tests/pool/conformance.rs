@@ -4,6 +4,8 @@ use std::alloc::Layout;
 use std::any::Any;
 use std::io;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tenure::backend::{Backend, Heap, Simulated};
 use tenure::{Error, Place, Pool, Request};
@@ -166,4 +168,60 @@ fn a_pool_exposes_its_back_end() {
     let _buffer = pool.allocate(1).unwrap();
     let backend: &dyn Any = pool.backend();
     assert_eq!(backend.downcast_ref::<Simulated>().unwrap().used_bytes(), 2 * MIB);
+}
+
+/// Panics in every call after a number of them.
+struct Panicking(AtomicIsize);
+
+impl Panicking {
+    fn count(&self) {
+        assert!(self.0.fetch_sub(1, Relaxed) > 0, "the back end's own fault");
+    }
+}
+
+unsafe impl Backend for Panicking {
+    fn name(&self) -> &str {
+        "panicking"
+    }
+
+    fn place(&self) -> Place {
+        Place::Host
+    }
+
+    fn alignment(&self) -> usize {
+        64
+    }
+
+    fn acquire(&self, layout: Layout) -> io::Result<NonNull<u8>> {
+        self.count();
+        Heap::new().acquire(layout)
+    }
+
+    unsafe fn release(&self, region: NonNull<u8>, layout: Layout) {
+        unsafe { Heap::new().release(region, layout) };
+        self.count();
+    }
+
+    unsafe fn zero(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+        self.count();
+        unsafe { Heap::new().zero(at, bytes) }
+    }
+}
+
+#[test]
+fn a_back_ends_panic_is_an_error_that_leaves_every_buffer_true() {
+    let mut refusals = 0;
+    for calls in 0..8 {
+        let pool = Pool::builder(Panicking(calls.into())).cache_limit(MIB).build().unwrap();
+        for size in [3 * MIB, 5 * MIB] {
+            let Ok(mut buffer) = pool.allocate(size) else { continue };
+            buffer.fill(9u8).unwrap();
+            assert!(buffer.resize_in_place(KIB));
+            refusals += usize::from(!buffer.resize_in_place(MIB));
+            assert_eq!(pool.size_of(buffer.address().as_ptr()), Some(buffer.size()));
+            assert!(buffer.as_slice::<u8>().unwrap()[KIB..].iter().all(|&byte| byte == 0));
+        }
+        assert_eq!((pool.stats().live_blocks, pool.stats().reserved_bytes), (0, 0));
+    }
+    assert!(refusals > 0);
 }

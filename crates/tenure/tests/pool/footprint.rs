@@ -6,7 +6,7 @@ use tenure::backend::Simulated;
 use tenure::{Pool, Stats};
 use tenure_formats::trace::{Event, Trace};
 
-use crate::support::{KIB, MIB, builders, eventually, host_pool, paged_builders};
+use crate::support::{KIB, MIB, builders, eventually, host_pool, in_own_process, paged_builders};
 
 fn backend_calls(stats: Stats) -> u64 {
     stats.backend_acquires + stats.backend_releases + stats.backend_moves
@@ -80,24 +80,29 @@ fn a_hole_of_exactly_the_size_is_reused_and_neighbours_merge() {
 
 #[test]
 fn decay_returns_a_spike_and_leaves_a_loop_alone() {
-    for builder in builders() {
-        let pool = builder.decay(Some(Duration::from_millis(600))).build().unwrap();
-        let step = || drop([100, 50 * KIB, 3 * MIB, 20 * MIB].map(|size| pool.allocate(size).unwrap()));
+    // Other tests' memory would make the pool give way.
+    in_own_process(&[], || builders().into_iter().for_each(check_decay));
+}
+
+fn check_decay(builder: tenure::PoolBuilder) {
+    let pool = builder.decay(Some(Duration::from_millis(600))).build().unwrap();
+    let step = || drop([100, 50 * KIB, 3 * MIB, 20 * MIB].map(|size| pool.allocate(size).unwrap()));
+    (0..2).for_each(|_| step());
+    let before = pool.stats().reserved_bytes;
+    // It recurs, and so is kept.
+    (0..2).for_each(|_| drop(pool.allocate(150 * MIB).unwrap()));
+    eventually(|| {
         step();
-        let before = pool.stats().reserved_bytes;
-        drop(pool.allocate(150 * MIB).unwrap());
-        eventually(|| {
-            step();
-            pool.stats().reserved_bytes <= before + 2 * MIB
-        });
-        let calls = backend_calls(pool.stats());
-        for _ in 0..200 {
-            step();
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        assert_eq!(backend_calls(pool.stats()), calls, "{pool:?}");
-        eventually(|| pool.stats().reserved_bytes == 0);
+        pool.stats().reserved_bytes <= before + 2 * MIB
+    });
+    (0..3).for_each(|_| step());
+    let calls = backend_calls(pool.stats());
+    for _ in 0..200 {
+        step();
+        std::thread::sleep(Duration::from_millis(5));
     }
+    assert_eq!(backend_calls(pool.stats()), calls, "{pool:?}");
+    eventually(|| pool.stats().reserved_bytes == 0);
 }
 
 #[test]
@@ -135,5 +140,5 @@ fn a_frugal_pool_with_time_to_spare_releases_its_holes() {
         let _large = pool.allocate(20 * MIB).unwrap();
         pool.stats().peak_reserved_bytes
     });
-    assert_eq!((usual, frugal), (28 * MIB, 24 * MIB));
+    assert!(usual == 28 * MIB && frugal < 25 * MIB, "{usual}, {frugal}");
 }

@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
@@ -70,5 +71,9 @@ pub fn in_own_process(environment: &[(&str, &str)], body: impl FnOnce()) -> Opti
         .unwrap();
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && stdout.contains("1 passed"), "{}\n{stdout}{stderr}", output.status);
+    stderr
+        .lines()
+        .filter(|line| line.starts_with("SKIPPED"))
+        .for_each(|line| drop(writeln!(std::io::stderr(), "{line}")));
     Some(output)
 }

@@ -1,60 +1,91 @@
 //! Host memory straight from Linux.
 
 mod mappings;
+mod process;
+mod reservation;
 mod syscalls;
+mod zeroing;
+mod zones;
 
-use std::alloc::Layout;
-use std::io;
+use std::alloc::{Layout, System};
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::{fmt, io};
 
+use super::residency::Residency;
 use super::{Backend, Geometry, Paging};
 use crate::Place;
-use syscalls::{Pages, base_page};
+use crate::sys::Records;
+use crate::sys::fork::{self, Side};
+use crate::sys::lock::Lock;
+use process::PageTable;
+use reservation::Reservation;
+use syscalls::{Moves, PAGE, Pages, base_page};
 
-/// The huge page of x86-64, and of Arm with 4 KiB base pages. Elsewhere it is only a unit of work.
-const PAGE: usize = 2 << 20;
+/// How many pages one step of promotion may look at.
+const PAGES_PER_STEP: usize = 32;
 
-/// Host memory from Linux: reserved addresses, huge pages, and pages that move without a copy.
+/// Host memory from Linux: huge pages, and pages that move without a copy. Only committed pages are
+/// mapped, so `ulimit -v` and other limits see no more than the pool holds.
 ///
 /// It still works where the kernel refuses huge pages or moves.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Host;
+pub struct Host {
+    /// In the order of their addresses.
+    reservations: Arc<Lock<Records<Reservation>>>,
+}
 
 impl Host {
     /// The back end.
     pub fn new() -> Self {
-        Self
+        let reservations = Arc::new(Lock::new(Records::new_in(System)));
+        fork::enrol(&reservations);
+        Self { reservations }
     }
 }
 
-/// Splits a range into the part of a page before its whole pages, those, and the part after them.
-fn split_at_pages(at: NonNull<u8>, bytes: usize) -> [Range<usize>; 3] {
-    let (start, end) = (at.addr().get(), at.addr().get() + bytes);
-    let first = start.next_multiple_of(PAGE).min(end);
-    let last = (end / PAGE * PAGE).max(first);
-    [start..first, first..last, last..end]
+impl Default for Host {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
-/// The page around a part of one.
-fn enclosing(part: &Range<usize>) -> Range<usize> {
-    if part.is_empty() { part.clone() } else { part.start / PAGE * PAGE..part.end.next_multiple_of(PAGE) }
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Host")
+    }
+}
+
+/// The index of the reservation that an address lies in, or else of the next.
+fn index_of(reservations: &[Reservation], address: usize) -> usize {
+    reservations.partition_point(|reservation| reservation.range.end <= address)
+}
+
+fn holder<'a>(reservations: &'a mut [Reservation], range: &Range<usize>) -> &'a mut Reservation {
+    &mut reservations[index_of(reservations, range.start)]
+}
+
+fn range(at: NonNull<u8>, bytes: usize) -> Range<usize> {
+    at.addr().get()..at.addr().get() + bytes
 }
 
 /// # Safety
-/// As for [`Paging::commit`].
-unsafe fn commit(at: NonNull<u8>, bytes: usize, huge: bool) -> io::Result<()> {
-    let [head, whole, tail] = split_at_pages(at, bytes);
-    // Settings change only for whole pages, so that each page stays in one mapping and can move.
-    // A page in part must not be huge, or one touch would bring in all of it.
-    for (range, huge) in [(whole, huge), (enclosing(&head), false), (enclosing(&tail), false)] {
-        // SAFETY: the range is in our reservation, and these calls keep its contents.
-        let pages = unsafe { Pages::new(range) };
-        pages.allow_access()?;
-        pages.set_huge(huge);
+/// As for [`Paging::move_pages`].
+unsafe fn move_range(reservations: &mut [Reservation], from: Range<usize>, to: Range<usize>) -> bool {
+    // Each page may be a mapping, and each range may split the one that it lies in.
+    if !mappings::make_room(from.len() / PAGE + 4) {
+        return false;
     }
-    Ok(())
+    // SAFETY: the caller's promise is the same.
+    if unsafe { holder(reservations, &to).receive(from.clone(), to.clone()) }.is_err() {
+        return false;
+    }
+    for index in 0..from.len() / PAGE {
+        holder(reservations, &to).records(&to)[index] = holder(reservations, &from).records(&from)[index];
+    }
+    // SAFETY: they have just moved.
+    unsafe { holder(reservations, &from).note_departure(from) };
+    true
 }
 
 // SAFETY: each region is a private anonymous mapping of its own, and those read as zero.
@@ -75,7 +106,12 @@ unsafe impl Backend for Host {
         let bytes = layout.size().next_multiple_of(base_page());
         let region = syscalls::reserve(bytes, layout.align())?;
         // SAFETY: the mapping is new, and is given up if it cannot be used.
-        unsafe { Pages::at(region, bytes).allow_access().inspect_err(|_| self.release(region, layout))? };
+        unsafe {
+            if let Err(error) = Pages::at(region, bytes).allow_access() {
+                self.release(region, layout);
+                return Err(error);
+            }
+        }
         Ok(region)
     }
 
@@ -85,25 +121,12 @@ unsafe impl Backend for Host {
 
     unsafe fn release(&self, region: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller gives up the region.
-        unsafe { Pages::at(region, layout.size()) }.unmap();
+        let _ = unsafe { Pages::at(region, layout.size()) }.unmap();
     }
 
-    /// Writes zeros only to pages that are resident. Writing to the others would bring them in.
     unsafe fn zero(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
-        let [head, whole, tail] = split_at_pages(at, bytes);
-        let write = |range: Range<usize>| {
-            // SAFETY: the range is part of the caller's.
-            unsafe { at.add(range.start - at.addr().get()).write_bytes(0, range.len()) }
-        };
-        write(head);
-        write(tail);
-        for start in whole.step_by(PAGE) {
-            // SAFETY: the page is the caller's, and its contents are not wanted.
-            let page = unsafe { Pages::new(start..start + PAGE) };
-            if page.is_resident() || page.discard().is_err() {
-                write(start..start + PAGE);
-            }
-        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { zeroing::zero(at, bytes) };
         Ok(())
     }
 
@@ -112,69 +135,130 @@ unsafe impl Backend for Host {
     }
 }
 
-// SAFETY: as above. Every way of decommitting leaves pages that read as zero.
+// SAFETY: a page is used only while a private anonymous mapping of ours covers it. Every way of
+// decommitting leaves pages that read as zero.
 unsafe impl Paging for Host {
     fn geometry(&self) -> Geometry {
-        let geometry = Geometry::new(PAGE).with_base_page(base_page()).with_zeroed_commits();
-        // Under `ulimit -v` a large reservation would starve the rest of the program.
-        if syscalls::address_space_is_limited() { geometry.with_reservation(64 << 20) } else { geometry }
+        Geometry::new(PAGE).with_base_page(base_page()).with_zeroed_commits()
     }
 
     fn reserve(&self, bytes: usize) -> io::Result<NonNull<u8>> {
-        syscalls::reserve(bytes, PAGE)
+        let mut reservations = self.reservations.lock();
+        reservations.try_reserve(1).or(Err(io::ErrorKind::OutOfMemory))?;
+        let reservation = Reservation::new(bytes)?;
+        let Range { start, end } = reservation.range;
+        let index = index_of(&reservations, start);
+        // A kernel that has run out of other addresses may choose some in a zone.
+        if reservations.get(index).is_some_and(|next| next.range.start < end) {
+            // SAFETY: it is new.
+            unsafe { reservation.unreserve() };
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        reservations.insert(index, reservation);
+        NonNull::new(ptr::with_exposed_provenance_mut(start)).ok_or(io::ErrorKind::OutOfMemory.into())
     }
 
-    unsafe fn unreserve(&self, at: NonNull<u8>, bytes: usize) {
+    unsafe fn unreserve(&self, at: NonNull<u8>, _: usize) {
+        let mut reservations = self.reservations.lock();
+        let index = index_of(&reservations, at.addr().get());
         // SAFETY: the caller gives up the reservation.
-        unsafe { Pages::at(at, bytes) }.unmap();
+        unsafe { reservations.remove(index).unreserve() }
     }
 
     unsafe fn commit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+        let range = range(at, bytes);
         // SAFETY: the caller's promise is the same.
-        unsafe { commit(at, bytes, true) }
+        unsafe { holder(&mut self.reservations.lock(), &range).commit(range, true) }
     }
 
     unsafe fn commit_sparse(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+        let range = range(at, bytes);
         // SAFETY: the caller's promise is the same.
-        unsafe { commit(at, bytes, false) }
+        unsafe { holder(&mut self.reservations.lock(), &range).commit(range, false) }
     }
 
     unsafe fn decommit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
-        let [head, whole, tail] = split_at_pages(at, bytes);
-        for part in [head, tail] {
-            // SAFETY: only the idle part loses its contents.
-            unsafe {
-                Pages::new(enclosing(&part)).set_huge(false);
-                Pages::new(part).discard()?;
-            }
-        }
-        // SAFETY: the pages are idle.
-        let whole = unsafe { Pages::new(whole) };
-        // A new mapping also joins up the ones that moves have split.
-        whole.replace_with_reservation().or_else(|_| whole.discard())
+        let range = range(at, bytes);
+        // SAFETY: the caller's promise is the same.
+        unsafe { holder(&mut self.reservations.lock(), &range).decommit(range) }
     }
 
     unsafe fn move_pages(&self, from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> usize {
         let step = match syscalls::moves() {
-            syscalls::Moves::Refused => return 0,
-            syscalls::Moves::WithinAMapping => PAGE,
-            syscalls::Moves::AcrossMappings => bytes,
+            Moves::Refused => return 0,
+            Moves::WithinAMapping => PAGE,
+            Moves::AcrossMappings => bytes,
         };
-        let move_at = |&offset: &usize| {
-            // SAFETY: both ranges are parts of the caller's, which hold nothing that is wanted.
-            let (from, to) = unsafe { (Pages::at(from.add(offset), step), Pages::at(to.add(offset), step)) };
-            mappings::make_room(step / PAGE) && from.move_to(&to).is_ok()
-        };
-        (0..bytes).step_by(step).take_while(move_at).count() * step
-    }
-
-    unsafe fn rejoin(&self, page: NonNull<u8>) {
-        // SAFETY: the page is ours, and the hint keeps its contents.
-        unsafe { Pages::at(page, PAGE) }.set_huge(true);
+        let (mut reservations, mut moved) = (self.reservations.lock(), 0);
+        let part = |at: NonNull<u8>, offset| at.addr().get() + offset..at.addr().get() + offset + step;
+        // SAFETY: both ranges are parts of the caller's.
+        while moved < bytes && unsafe { move_range(&mut reservations, part(from, moved), part(to, moved)) } {
+            moved += step;
+        }
+        moved
     }
 
     unsafe fn set_inherited(&self, at: NonNull<u8>, bytes: usize, inherited: bool) {
-        // SAFETY: the pages are idle, so a child may lose their contents.
-        unsafe { Pages::at(at, bytes) }.set_wipe_on_fork(!inherited);
+        let range = range(at, bytes);
+        if inherited || mappings::make_room(2) {
+            // SAFETY: the pages are idle, so a child may lose their contents.
+            unsafe { Pages::at(at, bytes) }.set_wipe_on_fork(!inherited);
+            holder(&mut self.reservations.lock(), &range).set_forked(range, false);
+        }
+    }
+}
+
+impl Residency for Host {
+    fn has_huge_pages(&self) -> bool {
+        process::has_huge_pages()
+    }
+
+    fn resident_bytes(&self, range: Range<usize>) -> usize {
+        syscalls::resident_bytes(range)
+    }
+
+    unsafe fn offer(&self, range: Range<usize>, upgrade: bool) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { holder(&mut self.reservations.lock(), &range).offer(range, upgrade) }
+    }
+
+    unsafe fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool {
+        // SAFETY: the caller's promise is the same.
+        unsafe { holder(&mut self.reservations.lock(), &range).renew(range, huge) }.is_ok()
+    }
+
+    fn promote(&self, mut from: usize) -> Option<usize> {
+        let table = PageTable::open()?;
+        let mut reservations = self.reservations.lock();
+        for _ in 0..PAGES_PER_STEP {
+            let start = reservations.iter().find_map(|reservation| reservation.next_to_promote(from))?;
+            from = start + PAGE;
+            if holder(&mut reservations, &(start..from)).promote(start, &table) {
+                break;
+            }
+        }
+        Some(from)
+    }
+
+    fn address_limit(&self) -> Option<usize> {
+        process::address_limit()
+    }
+
+    fn process_peak(&self) -> usize {
+        process::peak_resident_bytes()
+    }
+}
+
+impl fork::Member for Lock<Records<Reservation>> {
+    fn freeze(&self) {
+        self.hold();
+    }
+
+    fn thaw(&self, _: Side) {
+        if let Some(mut reservations) = self.resume() {
+            for reservation in reservations.iter_mut() {
+                reservation.set_forked(reservation.range.clone(), true);
+            }
+        }
     }
 }

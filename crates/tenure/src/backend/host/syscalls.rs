@@ -7,19 +7,18 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The huge page of x86-64, and of Arm with 4 KiB base pages. Elsewhere it is only a unit of work.
+pub(super) const PAGE: usize = 2 << 20;
+
+pub(super) const ACCESS: c_int = libc::PROT_READ | libc::PROT_WRITE;
+const MADV_COLLAPSE: c_int = 25;
 const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-/// Without this a move would leave a hole that another thread's `mmap` could take.
+/// With this the source of a move stays ours, even if the move fails halfway.
 const MREMAP_DONTUNMAP: c_int = 4;
 
 pub(super) fn base_page() -> usize {
     // SAFETY: the call only reads a value.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-pub(super) fn address_space_is_limited() -> bool {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call only writes to `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY }
 }
 
 /// New addresses with no access, which the kernel charges for only when access is allowed.
@@ -28,9 +27,38 @@ pub(super) fn reserve(bytes: usize, align: usize) -> io::Result<NonNull<u8>> {
     // SAFETY: the kernel picks unused addresses.
     let start = mapped(unsafe { libc::mmap(ptr::null_mut(), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) })?;
     let aligned = start.next_multiple_of(align);
-    Pages(start..aligned).unmap();
-    Pages(aligned + bytes..start + padded).unmap();
+    let _ = Pages(start..aligned).unmap();
+    let _ = Pages(aligned + bytes..start + padded).unmap();
     NonNull::new(ptr::with_exposed_provenance_mut(aligned)).ok_or(io::ErrorKind::OutOfMemory.into())
+}
+
+/// Maps exactly these addresses. It fails with `AlreadyExists` if any of them is mapped.
+pub(super) fn map_unless_taken(range: Range<usize>, access: c_int) -> io::Result<()> {
+    let (wanted, flags) = (ptr::without_provenance_mut(range.start), ANONYMOUS | libc::MAP_FIXED_NOREPLACE);
+    // SAFETY: with this flag the call replaces nothing.
+    let start = mapped(unsafe { libc::mmap(wanted, range.len(), access, flags, -1, 0) })?;
+    if start == range.start {
+        return Ok(());
+    }
+    // Before Linux 4.17 the address is only a hint.
+    let _ = Pages(start..start + range.len()).unmap();
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// How much of the base pages inside a range is in memory. Addresses that are not mapped have none.
+pub(super) fn resident_bytes(range: Range<usize>) -> usize {
+    const FLAGS: usize = 2048;
+    let (page, mut flags) = (base_page(), [0u8; FLAGS]);
+    let pages = range.start.div_ceil(page)..range.end / page;
+    let resident = pages.clone().step_by(FLAGS).map(|first| {
+        let flags = &mut flags[..FLAGS.min(pages.end - first)];
+        // SAFETY: the call only writes a flag for each page.
+        let status = unsafe {
+            libc::mincore(ptr::without_provenance_mut(first * page), flags.len() * page, flags.as_mut_ptr())
+        };
+        if status == 0 { flags.iter().map(|&flag| usize::from(flag & 1)).sum() } else { 0 }
+    });
+    resident.sum::<usize>() * page
 }
 
 fn mapped(result: *mut c_void) -> io::Result<usize> {
@@ -42,7 +70,7 @@ pub(super) struct Pages(Range<usize>);
 
 impl Pages {
     /// # Safety
-    /// The range came from [`reserve`], and nothing relies on what the methods then called destroy.
+    /// We mapped the range, and nothing relies on what the methods then called destroy.
     pub unsafe fn new(range: Range<usize>) -> Self {
         Self(range)
     }
@@ -69,16 +97,9 @@ impl Pages {
         self.call(|start, bytes| unsafe { libc::madvise(start, bytes, advice) })
     }
 
-    fn map_reservation(&self, flag: c_int) -> io::Result<()> {
-        // SAFETY: the pages are ours.
-        let map =
-            |start, bytes| unsafe { libc::mmap(start, bytes, libc::PROT_NONE, ANONYMOUS | flag, -1, 0) };
-        self.call(|start, bytes| c_int::from(map(start, bytes) == libc::MAP_FAILED))
-    }
-
     pub fn allow_access(&self) -> io::Result<()> {
         // SAFETY: the pages are ours.
-        self.call(|start, bytes| unsafe { libc::mprotect(start, bytes, libc::PROT_READ | libc::PROT_WRITE) })
+        self.call(|start, bytes| unsafe { libc::mprotect(start, bytes, ACCESS) })
     }
 
     /// Only a hint: huge pages may be off.
@@ -96,37 +117,58 @@ impl Pages {
         self.advise(libc::MADV_DONTNEED)
     }
 
+    /// Lets the kernel take the memory when it needs it. Until they are written, the pages may turn to zero.
+    pub fn free_lazily(&self) -> io::Result<()> {
+        self.advise(libc::MADV_FREE)
+    }
+
+    /// Splits the huge page that these are a part of. Unless it is split, discarding a part lowers RSS
+    /// and frees nothing.
+    pub fn split_huge_page(&self) {
+        let _ = self.advise(libc::MADV_COLD);
+    }
+
+    /// Copies base pages into a huge one. Before Linux 6.1 the kernel does that by itself, slowly.
+    pub fn collapse(&self) {
+        let _ = self.advise(MADV_COLLAPSE);
+    }
+
     /// Frees the memory and takes access away.
     pub fn replace_with_reservation(&self) -> io::Result<()> {
-        self.map_reservation(libc::MAP_FIXED)
-    }
-
-    pub fn unmap(self) {
+        let flags = ANONYMOUS | libc::MAP_FIXED;
         // SAFETY: the pages are ours.
-        let _ = self.call(|start, bytes| unsafe { libc::munmap(start, bytes) });
+        let map = |start, bytes| unsafe { libc::mmap(start, bytes, libc::PROT_NONE, flags, -1, 0) };
+        self.call(|start, bytes| c_int::from(map(start, bytes) == libc::MAP_FAILED))
     }
 
-    /// Whether all of at most 2 MiB is in memory.
-    pub fn is_resident(&self) -> bool {
-        let mut flags = [1u8; 512];
-        // SAFETY: there is a flag for each base page, as the length is checked and they are 4 KiB or more.
-        let query = |start, bytes| unsafe { libc::mincore(start, bytes, flags.as_mut_ptr()) };
-        self.0.len() <= 512 * 4096
-            && self.call(query).is_ok()
-            && flags.iter().fold(1, |all, flag| all & flag) == 1
+    pub fn unmap(&self) -> io::Result<()> {
+        // SAFETY: the pages are ours.
+        self.call(|start, bytes| unsafe { libc::munmap(start, bytes) })
     }
 
-    /// On success these pages read as zero. On failure the target does, and these keep their memory
-    /// or read as zero.
+    /// These pages stay mapped, and keep their memory or read as zero. After a failure the target may be
+    /// unmapped, and no more moves are made.
     pub fn move_to(&self, target: &Self) -> io::Result<()> {
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | MREMAP_DONTUNMAP;
+        let bytes = self.0.len();
         // SAFETY: both ranges are ours, and the same length.
-        let moved =
-            unsafe { libc::mremap(self.start(), self.0.len(), target.0.len(), flags, target.start()) };
-        // The kernel may have unmapped the target, or moved a part, before it failed.
-        mapped(moved).map(drop).inspect_err(|_| drop(target.replace_with_reservation()))
+        let error = match mapped(unsafe { libc::mremap(self.start(), bytes, bytes, flags, target.start()) }) {
+            Ok(start) if start == target.0.start => return Ok(()),
+            // Some libraries wrap the call and drop its target.
+            Ok(elsewhere) => {
+                if elsewhere != self.0.start {
+                    let _ = Self(elsewhere..elsewhere + bytes).unmap();
+                }
+                io::ErrorKind::Unsupported.into()
+            }
+            Err(error) => error,
+        };
+        KNOWN_MOVES.store(Moves::Refused as u8, Relaxed);
+        Err(error)
     }
 }
+
+static KNOWN_MOVES: AtomicU8 = AtomicU8::new(u8::MAX);
 
 #[derive(Clone, Copy)]
 pub(super) enum Moves {
@@ -139,30 +181,22 @@ pub(super) enum Moves {
 /// already have unmapped its target.
 pub(super) fn moves() -> Moves {
     const ANSWERS: [Moves; 3] = [Moves::Refused, Moves::WithinAMapping, Moves::AcrossMappings];
-    static KNOWN: AtomicU8 = AtomicU8::new(u8::MAX);
-    ANSWERS.get(usize::from(KNOWN.load(Relaxed))).copied().unwrap_or_else(|| {
-        let answer = probe().unwrap_or(Moves::Refused);
-        KNOWN.store(answer as u8, Relaxed);
-        answer
-    })
+    if KNOWN_MOVES.load(Relaxed) == u8::MAX {
+        KNOWN_MOVES.store(probe().unwrap_or(Moves::Refused) as u8, Relaxed);
+    }
+    ANSWERS[usize::from(KNOWN_MOVES.load(Relaxed))]
 }
 
 fn probe() -> io::Result<Moves> {
     let page = base_page();
     let start = reserve(4 * page, page)?.addr().get();
     let pages = |range: Range<usize>| Pages(start + range.start * page..start + range.end * page);
-    let move_pages = |count| {
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | MREMAP_DONTUNMAP;
-        // SAFETY: all four pages are scratch.
-        mapped(unsafe {
-            libc::mremap(pages(0..0).start(), count * page, count * page, flags, pages(2..2).start())
-        })
-    };
-    let answer = pages(0..1).allow_access().and_then(|()| move_pages(1)).map(|_| match move_pages(2) {
-        Ok(_) => Moves::AcrossMappings,
+    let moves = |count| pages(0..count).move_to(&pages(2..2 + count));
+    let answer = pages(0..1).allow_access().and_then(|()| moves(1)).map(|()| match moves(2) {
+        Ok(()) => Moves::AcrossMappings,
         Err(_) => Moves::WithinAMapping,
     });
     // After a refusal the target's addresses may be another thread's, so they are left alone.
-    pages(0..if matches!(answer, Ok(Moves::AcrossMappings)) { 4 } else { 2 }).unmap();
+    let _ = pages(0..if matches!(answer, Ok(Moves::AcrossMappings)) { 4 } else { 2 }).unmap();
     answer
 }

@@ -4,7 +4,7 @@ use crate::Shortage;
 use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
-use crate::space::{Effort, Space};
+use crate::space::{Demand, Effort, Space};
 use crate::sys::fork::Side;
 use crate::sys::lock::{Guard, Lock};
 
@@ -83,7 +83,7 @@ impl Cached {
             Kind::Cacheable { requested } => {
                 self.keep(&mut cache, map, Key::extent(self.sizing.round(requested)), block, requested);
             }
-            Kind::Central => self.free_centrally(&mut cache, map, block),
+            Kind::Central { .. } => self.free_centrally(&mut cache, map, block),
         }
         cache.leases.end(holder as isize)
     }
@@ -105,7 +105,7 @@ impl Cached {
     #[inline(never)]
     fn free_centrally(&self, cache: &mut Cache, map: &PageMap, block: Block) {
         let mut central = self.central_for(cache);
-        let (requested, _) = central.sizes(block, Kind::Central);
+        let requested = central.space.extents()[block.id].requested;
         central.tally.freed(requested);
         central.free(map, block, None);
     }
@@ -159,6 +159,7 @@ impl Cached {
     pub fn thaw(&self, side: Side) {
         if let Some(mut central) = self.central.resume() {
             central.space.set_idle_inherited(true);
+            central.space.note_fork();
             if side == Side::Child && central.space.page().is_some() {
                 central.space.trim_whole();
             }
@@ -175,6 +176,7 @@ fn place(
     order: &Order,
     effort: Effort,
 ) -> Result<Fresh, Shortage> {
+    let order = &Order { demand: Demand { cached: cache.bytes(), ..order.demand }, ..*order };
     let fresh = if let Kind::Slot { class, .. } = order.kind {
         central.share_slabs(map, class, cache.owner, effort);
         let fresh = central.allocate(map, order, cache.owner, effort)?;

@@ -51,6 +51,7 @@ pub(super) struct Cache {
     bins: Records<Bin>,
     /// A bit for each bin that may have blocks.
     in_use: u64,
+    capacity: usize,
     /// The bytes that may still be added.
     room: usize,
     /// What has happened since the central tally last took it.
@@ -61,7 +62,20 @@ pub(super) struct Cache {
 impl Cache {
     pub fn new(index: usize, capacity: usize) -> Self {
         let (bins, owner) = (Records::new_in(System), if capacity > 0 { index as u8 } else { 0 });
-        Self { owner, bins, in_use: 0, room: capacity, tally: Tally::default(), leases: Leases::default() }
+        Self {
+            owner,
+            bins,
+            in_use: 0,
+            capacity,
+            room: capacity,
+            tally: Tally::default(),
+            leases: Leases::default(),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.capacity - self.room
     }
 
     /// Where a freed slot goes. Two threads that kept reusing slots of one slab would fight over the

@@ -12,6 +12,9 @@ use crate::stream::{Fence, Timeline};
 /// The most streams that have memory in one pool at a time.
 pub(super) const MAX_STREAMS: usize = 240;
 
+/// How many idle extents a stream looks at when it gathers. It can still use the rest as they are.
+const MOST_GATHERED: usize = 256;
+
 /// A stream's place in a pool. As the owner of blocks it counts from 1, and 0 is no stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StreamId(u8);
@@ -130,7 +133,8 @@ impl Streams {
         let takes_all = space.page().is_some()
             && self.0.iter().all(|member| member.list == list || !member.is_active(space));
         for idle in space.idle_lists() {
-            for id in space.extents().ascending(idle, 0).collect::<Vec<ExtentId>>() {
+            let largest: Vec<ExtentId> = space.extents().descending(idle, None).take(MOST_GATHERED).collect();
+            for id in largest.into_iter().rev() {
                 let extents = space.extents();
                 if takes_all
                     || [extents[id].before, extents[id].after].iter().any(|&it| extents[it].list == list)

@@ -1,21 +1,24 @@
 //! Putting memory behind a block's addresses, by moving idle pages there or by committing new ones.
 
+use std::io;
 use std::iter::successors;
 use std::ops::Range;
 use std::time::Instant;
 
+use super::density::Backing;
 use super::pages::Pages;
 use super::{purge, site};
 use crate::Shortage;
 use crate::backend::Geometry;
 use crate::space::demand::{Demand, Effort};
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
-use crate::space::ranges::{inward, outside, outward, overlap};
-use crate::space::retention::{LEAST_HOLE, Pressure, Retention};
+use crate::space::ranges::{interior, inward, outside, outward, overlap};
+use crate::space::retention::{Pressure, Retention, Unit};
 
-/// A block this large may be used only in part, like a key-value cache, and so may a zeroed one.
-const SPARSE_BYTES: usize = 192 << 20;
-const SPARSE_ZEROED_BYTES: usize = 32 << 20;
+/// How many idle extents are looked at for pages to move.
+const DONORS: usize = 16;
+/// A witness is at least this share of a page, or it would say little.
+const LEAST_WITNESS_SHARE: usize = 8;
 
 /// The growth of a space for one block.
 pub(in crate::space) struct Growth<'a> {
@@ -29,103 +32,136 @@ pub(in crate::space) struct Growth<'a> {
 pub(in crate::space) struct Room {
     pub id: ExtentId,
     pub start: usize,
-    pub on_base_pages: bool,
+    /// Some of its pages are new.
+    pub is_fresh: bool,
 }
 
-/// The addresses that are being committed.
+/// A block whose addresses are being committed.
 struct Target {
+    block: Range<usize>,
+    dense: bool,
     /// The block's pages or, as a last resort, its base pages.
     range: Range<usize>,
     /// The list that the block grows from.
     list: ListId,
-    sparse: bool,
-    /// The bytes that should still come from idle pages.
+    /// The bytes that still lack memory, and how many of those should come from idle pages.
+    missing: usize,
     to_move: usize,
+    /// Where fresh pages are huge. It is decided when the first are needed.
+    huge: Option<Range<usize>>,
+    has_witness: bool,
 }
 
 impl Growth<'_> {
     pub fn for_block(mut self, demand: Demand) -> Result<Room, Shortage> {
-        let (geometry, list) = (self.pages.geometry, site::list_to_grow(self.extents, demand));
-        let (first, start) = match site::cheapest(self.extents, self.pages, demand) {
-            Some(site) => (site.first, site.start),
-            None => {
-                if self.pressure.effort == Effort::LastResort {
-                    // Addresses may be what is short.
-                    purge::idle_pages(self.extents, self.pages, usize::MAX);
-                    purge::all_holes(self.extents, self.pages);
-                }
-                let id = self
-                    .pages
-                    .reserve(self.extents, demand.size + demand.align.saturating_sub(geometry.page))?;
-                (id, self.extents[id].start.next_multiple_of(demand.align))
+        let room = loop {
+            let (first, start) = self.find_site(demand)?;
+            let list = site::list_to_grow(self.extents, demand);
+            match self.fill(first, start..start + demand.size, list, demand.dense) {
+                Err(shortage) if self.is_taken(&shortage) => {}
+                room => break room,
             }
         };
-        let large = if demand.zeroed { SPARSE_ZEROED_BYTES } else { SPARSE_BYTES };
-        let sparse = demand.size >= large
-            && demand.size > self.pages.recurring_size
-            && geometry.base_page < geometry.page;
-        let id = self.fill(first, start..start + demand.size, list, sparse);
         self.pages.unreserve_empty(self.extents);
-        Ok(Room { id: id?, start, on_base_pages: sparse })
+        room
     }
 
     /// Commits a range that starts with the extent `first`, if none of it is used.
-    pub fn for_range(mut self, first: ExtentId, range: Range<usize>) -> Option<ExtentId> {
+    pub fn for_range(mut self, first: ExtentId, range: Range<usize>) -> Option<Room> {
         site::run(self.extents, first, ListId::IDLE).find(|&id| self.extents[id].end >= range.end)?;
         self.fill(first, range, ListId::IDLE, false).ok()
     }
 
-    /// Commits a block that starts in the extent `first`. Returns the free extent that holds it.
-    /// After a failure whatever was committed is simply free.
+    /// The extent that the block will start in, and its address.
+    fn find_site(&mut self, demand: Demand) -> Result<(ExtentId, usize), Shortage> {
+        if let Some(site) = site::cheapest(self.extents, self.pages, demand) {
+            return Ok((site.first, site.start));
+        }
+        if self.pressure.effort == Effort::LastResort {
+            // Addresses may be what is short.
+            purge::all_pages(self.extents, self.pages);
+            purge::all_holes(self.extents, self.pages);
+        }
+        let Pages { reservations, source, geometry, .. } = self.pages;
+        let least = demand.size + demand.align.saturating_sub(geometry.page);
+        let id = reservations.add(self.extents, source, least, geometry.reservation)?;
+        Ok((id, self.extents[id].start.next_multiple_of(demand.align)))
+    }
+
+    /// Whether a commit failed because another mapping of the process has the addresses.
+    fn is_taken(&self, shortage: &Shortage) -> bool {
+        matches!(shortage, Shortage::Backend(error) if error.kind() == io::ErrorKind::AlreadyExists)
+            && self.pages.source.residency().is_some()
+    }
+
+    /// Commits a block that starts in the extent `first`. After a failure whatever was committed is
+    /// simply free.
     fn fill(
         &mut self,
         first: ExtentId,
         block: Range<usize>,
         list: ListId,
-        sparse: bool,
-    ) -> Result<ExtentId, Shortage> {
+        dense: bool,
+    ) -> Result<Room, Shortage> {
         let Geometry { page, base_page, .. } = self.pages.geometry;
         let range =
             outward(&block, if self.pressure.effort == Effort::LastResort { base_page } else { page });
-        let committed =
-            self.pages.source.committed + site::decommitted_bytes(self.extents, first, &range, list);
-        let to_move = self.retention.to_recycle(committed, self.pressure).next_multiple_of(page);
-        let (mut target, mut id) = (Target { range, list, sparse, to_move }, first);
+        let missing = site::decommitted_bytes(self.extents, first, &range, list);
+        let to_move = self
+            .retention
+            .to_recycle(self.pages.source.committed + missing, self.pressure)
+            .next_multiple_of(page);
+        let mut target =
+            Target { block, dense, range, list, missing, to_move, huge: None, has_witness: false };
+        let mut id = first;
         if self.extents[id].list == ListId::DECOMMITTED {
-            id = self.fill_piece(id, &mut target)?;
+            self.fill_piece(id, &mut target)?;
         }
-        while self.extents[id].end < block.end {
-            id = self.fill_piece(self.extents[id].after, &mut target)?;
+        while self.extents[id].end < target.block.end {
+            id = self.extents[id].after;
+            self.fill_piece(id, &mut target)?;
         }
-        if self.extents.make_room() { Ok(id) } else { Err(Shortage::Records) }
+        if !self.extents.make_room() {
+            return Err(Shortage::Records);
+        }
+        Ok(Room { id, start: target.block.start, is_fresh: target.huge.is_some() })
     }
 
     /// Commits the start of the target's share of a decommitted extent: whole pages, or a part of one.
-    /// Returns the free extent that this joins.
-    fn fill_piece(&mut self, id: ExtentId, target: &mut Target) -> Result<ExtentId, Shortage> {
-        let page = self.pages.geometry.page;
+    /// The free extent that this joins has the same id.
+    fn fill_piece(&mut self, id: ExtentId, target: &mut Target) -> Result<(), Shortage> {
+        let (page, region) = (self.pages.geometry.page, self.extents[id].region);
         let mut piece = overlap(&self.extents[id].range(), &target.range);
         let whole = inward(&piece, page);
         if !whole.is_empty() {
             piece.end = if piece.start < whole.start { whole.start } else { whole.end };
         }
-        if !self.extents.make_room() {
+        if !self.extents.make_room()
+            || self.pages.reservations.make_room(region, piece.end, self.pages.epoch).is_none()
+        {
             return Err(Shortage::Records);
         }
         // Held as used meanwhile, so that pages that are decommitted next to it do not merge into it.
         self.extents.split(id, piece.clone());
-        let moved_end =
-            if piece == whole { self.move_idle_pages(piece.clone(), target) } else { piece.start };
-        let outcome = self.commit(moved_end..piece.end, target);
-        let filled = piece.start..if outcome.is_ok() { piece.end } else { moved_end };
+        let mut filled = piece.start..piece.start;
+        if piece == whole {
+            filled.end = self.move_idle_pages(piece.clone(), target);
+        }
+        let outcome = self.commit(&mut filled, piece.end, target);
+        if filled.is_empty() && outcome.as_ref().is_err_and(|shortage| self.is_taken(shortage)) {
+            // It stays used for good, so that no later block tries these addresses.
+            return outcome;
+        }
         self.extents.coalesce(id, ListId::DECOMMITTED);
+        self.pages.reservations.note_gap(self.extents, id);
         if !filled.is_empty() {
-            self.pages.note_commit(self.extents, id, filled, target.list);
+            self.extents.transfer(id, filled.clone(), target.list);
+            self.pages.note_use(region, filled);
             if piece != whole {
                 self.rejoin_pages(id, outward(&piece, page));
             }
         }
-        outcome.map(|()| id)
+        outcome
     }
 
     /// Tells the back end about those of `pages`, around the extent `id`, that are whole again.
@@ -154,8 +190,9 @@ impl Growth<'_> {
             self.retention.note_churn(pages.len());
             target.to_move -= pages.len();
             if moved > 0 {
-                self.extents.transfer(donor, pages.start..pages.start + moved, ListId::DECOMMITTED);
+                self.pages.note_decommit(self.extents, donor, pages.start..pages.start + moved);
                 piece.start += moved;
+                target.missing = target.missing.saturating_sub(moved);
             } else if !self.pages.decommit(self.extents, donor, pages) {
                 break;
             }
@@ -166,18 +203,22 @@ impl Growth<'_> {
     /// Up to `wanted` bytes of idle pages outside `keep`, from the smallest extent that has them all,
     /// or else from the one with the most.
     fn donor(&self, wanted: usize, keep: &Range<usize>) -> Option<(ExtentId, Range<usize>)> {
-        let page = self.pages.geometry.page;
-        let idle = |least| {
-            self.extents
-                .ascending(ListId::IDLE, least)
-                .map(|id| (id, outside(&self.extents[id].range(), keep, page)))
-        };
-        let enough = idle(wanted).find(|(_, pages)| pages.len() >= wanted);
-        let (id, pages) = enough.or_else(|| idle(page).max_by_key(|(_, pages)| pages.len()))?;
+        let idle = |id: ExtentId| (id, outside(&self.extents[id].range(), keep, self.pages.geometry.page));
+        let smallest = self
+            .extents
+            .ascending(ListId::IDLE, wanted)
+            .take(DONORS)
+            .map(idle)
+            .find(|it| it.1.len() >= wanted);
+        let largest =
+            || self.extents.descending(ListId::IDLE, None).take(DONORS).map(idle).max_by_key(|it| it.1.len());
+        let (id, pages) = smallest.or_else(largest)?;
         (!pages.is_empty()).then(|| (id, pages.end - wanted.min(pages.len())..pages.end))
     }
 
-    fn commit(&mut self, range: Range<usize>, target: &Target) -> Result<(), Shortage> {
+    /// Extends `filled` to `end` with new memory.
+    fn commit(&mut self, filled: &mut Range<usize>, end: usize, target: &mut Target) -> Result<(), Shortage> {
+        let range = filled.end..end;
         if range.is_empty() {
             return Ok(());
         }
@@ -186,22 +227,71 @@ impl Growth<'_> {
         if range.len() > limit - self.pages.source.committed {
             return Err(Shortage::Limit(limit));
         }
-        self.pages.source.commit(range.clone(), target.sparse).map_err(Shortage::Backend)?;
-        if self.pages.geometry.commits_zeros {
-            self.extents.note_zeros(range);
+        let is_whole = inward(&range, self.pages.geometry.page) == range;
+        let huge = if is_whole { self.huge_part(&range, target) } else { end..end };
+        for (part, is_huge) in
+            [(range.start..huge.start, false), (huge.clone(), true), (huge.end..end, false)]
+        {
+            if part.is_empty() {
+                continue;
+            }
+            self.pages.source.commit(part.clone(), !is_huge).map_err(Shortage::Backend)?;
+            filled.end = part.end;
+            self.retention.note_commit(if is_whole { Unit::Pages } else { Unit::Holes }, part.len());
+            if is_whole && !is_huge {
+                self.note_base_pages(&part, target);
+            }
+            if self.pages.geometry.commits_zeros {
+                self.extents.note_zeros(part);
+            }
         }
         Ok(())
+    }
+
+    /// Which of some fresh pages are to be huge. If none, an empty range at their end.
+    fn huge_part(&mut self, fresh: &Range<usize>, target: &mut Target) -> Range<usize> {
+        let Pages { density, source, geometry: Geometry { page, base_page, .. }, .. } = self.pages;
+        let huge = target.huge.get_or_insert_with(|| {
+            // Without base pages there is no choice.
+            let Some(density) = density.as_mut().filter(|_| base_page < page) else {
+                return if base_page < page { 0..0 } else { target.range.clone() };
+            };
+            let resident = |range| source.resident_bytes(range);
+            match density.choose(target.block.len(), target.missing, source.committed, resident) {
+                Backing::Huge => target.range.clone(),
+                // Its first page is left out, so that touching only its start costs little.
+                _ if target.dense => interior(&target.block, *page),
+                Backing::HugeAfterWitness => fresh.start + *page..target.range.end,
+                Backing::Base => 0..0,
+            }
+        });
+        Some(overlap(fresh, huge)).filter(|huge| !huge.is_empty()).unwrap_or(fresh.end..fresh.end)
+    }
+
+    /// Makes the first of these fresh pages the witness, if it will show enough.
+    fn note_base_pages(&mut self, fresh: &Range<usize>, target: &mut Target) {
+        let page = self.pages.geometry.page;
+        let first = fresh.start..fresh.start + page;
+        // The rest of a small block's page will hold others like it.
+        let witness = if target.block.len() <= page / 2 { first } else { overlap(&first, &target.block) };
+        if let Some(density) = &mut self.pages.density
+            && !target.has_witness
+            && witness.len() >= page / LEAST_WITNESS_SHARE
+        {
+            density.set_witness(target.block.len(), witness);
+            target.has_witness = true;
+        }
     }
 
     /// Makes up for new memory with holes outside `keep`. The idle pages have moved by now, so what is
     /// still free lies in pages that are partly used.
     fn make_way(&mut self, bytes: usize, keep: &Range<usize>) {
-        let least = if self.pressure.effort == Effort::LastResort { 0 } else { LEAST_HOLE };
         let excess = self.retention.holes_to_release(self.pages.source.committed + bytes, self.pressure);
-        purge::holes(self.extents, self.pages, keep, excess, least);
-        let before = self.pages.source.committed;
-        let excess = self.retention.frugal_holes(before + bytes, self.pressure, Instant::now());
-        purge::holes(self.extents, self.pages, keep, excess, least);
-        self.retention.note_frugality(before - self.pages.source.committed);
+        let released = purge::around(self.extents, self.pages, keep, excess, self.pressure.effort);
+        self.retention.note_ceiling_release(released);
+        let excess =
+            self.retention.frugal_holes(self.pages.source.committed + bytes, self.pressure, Instant::now());
+        let released = purge::around(self.extents, self.pages, keep, excess, self.pressure.effort);
+        self.retention.note_frugality(released);
     }
 }

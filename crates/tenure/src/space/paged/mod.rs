@@ -1,8 +1,10 @@
 //! Memory from a back end with pages, whose addresses are apart from the memory behind them.
 
+mod density;
 mod growth;
 mod pages;
 pub(super) mod purge;
+mod reservations;
 mod site;
 
 pub(super) use growth::Growth;

@@ -1,48 +1,92 @@
-//! Finding the idle memory to release. How much is for [`Retention`](crate::space::retention) to say.
+//! Finding the idle memory to release. How much is for [`retention`](crate::space::retention) to say.
 
 use std::ops::Range;
 
 use super::pages::Pages;
+use crate::space::demand::Effort;
 use crate::space::extents::{ExtentId, Extents, ListId, NONE};
-use crate::space::ranges::{inward, outside, outward, overlap};
+use crate::space::ranges::{inward, outside};
 use crate::space::retention::LEAST_HOLE;
 
-/// Releases whole idle pages until `bytes` are gone.
-pub(in crate::space) fn idle_pages(extents: &mut Extents, pages: &mut Pages, bytes: usize) {
-    let (page, goal) = (pages.geometry.page, pages.source.committed.saturating_sub(bytes));
-    release_where(extents, pages, page, bytes, |extents, pages, id| {
-        let whole = inward(&extents[id].range(), page);
-        let wanted = (pages.source.committed - goal).next_multiple_of(page);
-        whole.start.max(whole.end.saturating_sub(wanted))..whole.end
-    });
+/// A walk gives up after this many extents with nothing to release, unless it must be thorough.
+const MOST_SKIPS: usize = 32;
+
+/// Releases whole idle pages until `bytes` are gone. Returns how many are.
+///
+/// The highest go first. What stays is then compact, and a loop that comes back finds the layout that it
+/// had before.
+pub(in crate::space) fn idle_pages(extents: &mut Extents, pages: &mut Pages, bytes: usize) -> usize {
+    let (page, mut released) = (pages.geometry.page, 0);
+    while released < bytes {
+        let largest = extents.descending(ListId::IDLE, None).take(MOST_SKIPS);
+        let candidates =
+            largest.map(|id| (id, inward(&extents[id].range(), page))).filter(|it| !it.1.is_empty());
+        let Some((id, whole)) = candidates.max_by_key(|(_, whole)| whole.start) else { break };
+        let part = whole.end - (bytes - released).min(whole.len()).next_multiple_of(page)..whole.end;
+        if !pages.decommit(extents, id, part.clone()) {
+            break;
+        }
+        released += part.len();
+    }
+    pages.unreserve_empty(extents);
+    released
+}
+
+/// Releases every whole idle page.
+pub(in crate::space) fn all_pages(extents: &mut Extents, pages: &mut Pages) {
+    let page = pages.geometry.page;
+    let walk = Walk { below: None, least: page, bytes: usize::MAX, is_thorough: true };
+    walk.run(extents, pages, |extents, _, id, _| inward(&extents[id].range(), page));
     pages.unreserve_empty(extents);
 }
 
-/// Releases idle base pages outside `keep`, from holes of `least` bytes or more, until `bytes` are gone.
-pub(super) fn holes(
+/// Releases holes, which are the idle parts of partly used pages, until `bytes` are gone. Returns how
+/// many are.
+pub(in crate::space) fn holes(extents: &mut Extents, pages: &mut Pages, bytes: usize) -> usize {
+    let (page, base_page) = (pages.geometry.page, pages.geometry.base_page);
+    let hole = |extents: &Extents, _: &Pages, id: ExtentId, _| {
+        let (all, whole) = (inward(&extents[id].range(), base_page), inward(&extents[id].range(), page));
+        match (all.start..whole.start, whole.end..all.end) {
+            _ if whole.is_empty() => all,
+            (head, _) if head.len() >= LEAST_HOLE => head,
+            (_, tail) => tail,
+        }
+    };
+    // The ends of large extents come last, since large blocks are the likeliest to recur.
+    let mut released = 0;
+    for below in [Some(2 * page), None] {
+        let walk =
+            Walk { below, least: LEAST_HOLE, bytes: bytes.saturating_sub(released), is_thorough: false };
+        released += walk.run(extents, pages, hole);
+    }
+    pages.unreserve_empty(extents);
+    released
+}
+
+/// Releases any idle memory outside `keep` until `bytes` are gone. Returns how many are.
+pub(super) fn around(
     extents: &mut Extents,
     pages: &mut Pages,
     keep: &Range<usize>,
     bytes: usize,
-    least: usize,
-) {
-    let (geometry, goal) = (pages.geometry, pages.source.committed.saturating_sub(bytes));
-    // The largest holes go first, so that few pages are split.
-    for hole in [2, 4, 32, usize::MAX].map(|share| geometry.page / share) {
-        if hole >= least && bytes > 0 {
-            let bytes = pages.source.committed.saturating_sub(goal);
-            release_where(extents, pages, hole.max(geometry.base_page), bytes, |extents, _, id| {
-                outside(&extents[id].range(), keep, geometry.base_page)
-            });
-        }
-    }
+    effort: Effort,
+) -> usize {
+    let (base_page, is_thorough) = (pages.geometry.base_page, effort == Effort::LastResort);
+    let least = if is_thorough { base_page } else { LEAST_HOLE };
+    // No more than is wanted, since the rest would only have to fault in again.
+    Walk { below: None, least, bytes, is_thorough }.run(extents, pages, |extents, _, id, wanted| {
+        let part = outside(&extents[id].range(), keep, base_page);
+        part.end - wanted.next_multiple_of(least.max(base_page)).min(part.len())..part.end
+    })
 }
 
 /// Releases every hole that is worth splitting a page for, or lies in a page that is split already.
 pub(in crate::space) fn all_holes(extents: &mut Extents, pages: &mut Pages) {
-    release_where(extents, pages, pages.geometry.base_page, usize::MAX, |extents, pages, id| {
+    let base_page = pages.geometry.base_page;
+    let walk = Walk { below: None, least: base_page, bytes: usize::MAX, is_thorough: true };
+    walk.run(extents, pages, |extents, pages, id, _| {
         let is_worth_it = extents[id].len() >= LEAST_HOLE || pages.is_in_a_split_page(extents, id);
-        if is_worth_it { inward(&extents[id].range(), pages.geometry.base_page) } else { 0..0 }
+        if is_worth_it { inward(&extents[id].range(), base_page) } else { 0..0 }
     });
     pages.unreserve_empty(extents);
 }
@@ -58,39 +102,42 @@ pub(in crate::space) fn stale(extents: &mut Extents, pages: &mut Pages, mut id: 
     }
 }
 
-/// The pages of a sparse block are base pages, resident or not. Freed, they are released, so that a
-/// block that recurs gets huge ones.
-#[cold]
-pub(in crate::space) fn sparse(extents: &mut Extents, pages: &mut Pages, id: ExtentId, block: Range<usize>) {
-    pages.recurring_size = pages.recurring_size.max(2 * block.len());
-    let page = pages.geometry.page;
-    let whole = inward(&overlap(&outward(&block, page), &extents[id].range()), page);
-    if !whole.is_empty() {
-        pages.decommit(extents, id, whole);
-    }
+/// A walk down the idle list. The largest extents come first, so that few pages are split.
+struct Walk {
+    below: Option<usize>,
+    /// The smallest part that is worth releasing.
+    least: usize,
+    /// It ends once this much is gone.
+    bytes: usize,
+    is_thorough: bool,
 }
 
-/// Decommits the part that `choose` picks from each idle extent, if that has `least` bytes, until
-/// `bytes` are gone.
-fn release_where(
-    extents: &mut Extents,
-    pages: &mut Pages,
-    least: usize,
-    bytes: usize,
-    choose: impl Fn(&Extents, &Pages, ExtentId) -> Range<usize>,
-) {
-    let goal = pages.source.committed.saturating_sub(bytes);
-    let mut next = extents.ascending(ListId::IDLE, least).next().unwrap_or(NONE);
-    while next != NONE && pages.source.committed > goal {
-        // What is left of an extent is no larger, so it is filed behind this walk.
-        let mut id = next;
-        next = extents.larger(id);
-        while pages.source.committed > goal && extents[id].list == ListId::IDLE {
-            let (end, part) = (extents[id].end, choose(extents, pages, id));
-            if part.len() < least || !pages.decommit(extents, id, part.clone()) || part.end == end {
-                break;
+impl Walk {
+    /// `choose` picks a part of an extent, given the bytes that are still wanted. Returns what is gone.
+    fn run(
+        &self,
+        extents: &mut Extents,
+        pages: &mut Pages,
+        choose: impl Fn(&Extents, &Pages, ExtentId, usize) -> Range<usize>,
+    ) -> usize {
+        let (mut released, mut skips) = (0, 0);
+        let mut next = extents.descending(ListId::IDLE, self.below).next().unwrap_or(NONE);
+        while released < self.bytes
+            && extents[next].len() >= self.least
+            && (self.is_thorough || skips < MOST_SKIPS)
+        {
+            let (mut id, before) = (next, released);
+            next = extents.smaller(id);
+            while released < self.bytes && extents[id].list == ListId::IDLE {
+                let (end, part) = (extents[id].end, choose(extents, pages, id, self.bytes - released));
+                if part.len() < self.least || !pages.decommit(extents, id, part.clone()) {
+                    break;
+                }
+                released += part.len();
+                id = if part.end < end { extents[id].after } else { NONE };
             }
-            id = extents[id].after;
+            skips += usize::from(released == before);
         }
+        released
     }
 }

@@ -1,0 +1,52 @@
+//! What a pool needs in order to share a process and a machine with other users of memory.
+
+use std::ops::Range;
+
+use super::Backend;
+
+/// A paged back end whose committed memory becomes resident only as it is touched.
+pub(crate) trait Residency {
+    /// Whether the system allows huge pages.
+    fn has_huge_pages(&self) -> bool;
+
+    /// How much of the base pages inside a range is resident.
+    fn resident_bytes(&self, range: Range<usize>) -> usize;
+
+    /// Lets the system take pages back if it needs them. They stay committed, and lose their contents.
+    /// With `upgrade`, those that were used densely as base pages come back huge.
+    ///
+    /// # Safety
+    /// The range is whole pages, committed and idle.
+    unsafe fn offer(&self, range: Range<usize>, upgrade: bool);
+
+    /// Frees the memory, so that it reads as zero, and stays committed. Only the pages in `huge` will be
+    /// huge. False if the contents may not be zero.
+    ///
+    /// # Safety
+    /// The range is whole base pages, committed and idle.
+    unsafe fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool;
+
+    /// One short step of making huge the densely used base pages at `from` and above. Returns where to
+    /// go on, or `None` at the end. It opens a file, and needs no lock of the pool's.
+    fn promote(&self, from: usize) -> Option<usize>;
+
+    /// The tightest limit that counts the process's mapped bytes, resident or not.
+    fn address_limit(&self) -> Option<usize>;
+
+    /// The most bytes that the whole process has had resident.
+    fn process_peak(&self) -> usize;
+}
+
+/// Whether so much of a range is resident that huge pages would waste little.
+pub(crate) fn is_dense(resident: usize, bytes: usize) -> bool {
+    resident > 0 && resident >= bytes - bytes / 8
+}
+
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub(crate) fn residency(backend: &dyn Backend) -> Option<&dyn Residency> {
+    #[cfg(target_os = "linux")]
+    if let Some(host) = (backend as &dyn std::any::Any).downcast_ref::<super::Host>() {
+        return Some(host);
+    }
+    None
+}

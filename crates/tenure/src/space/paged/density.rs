@@ -1,0 +1,140 @@
+//! Which fresh memory has earned huge pages.
+//!
+//! One touch makes all of a huge page resident, so a block that is used only in part must be on base
+//! pages. Blocks of a similar size tend to be used alike. For each doubling of size, a *witness* is a
+//! part of one block that was put on base pages, where the kernel shows how much was touched. A dense
+//! witness earns an allowance of huge pages, and the block that exhausts it carries the next witness.
+
+use std::ops::Range;
+
+use crate::backend::residency::is_dense;
+
+/// Blocks below twice this size are one class.
+const LEAST_CLASS: usize = 512 << 10;
+const CLASSES: usize = 24;
+
+/// What a wrong guess may cost: this much, and a share of what proved to be right.
+const LEAST_ALLOWANCE: usize = 6 << 20;
+const ALLOWANCE_SHARE: usize = 12;
+/// Freed blocks add their size to the allowance, so that it may cover one more of up to this size.
+const MOST_REFUND: usize = 32 << 20;
+
+/// How to back a block's fresh pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Backing {
+    Huge,
+    HugeAfterWitness,
+    Base,
+}
+
+#[derive(Clone, Default)]
+struct Class {
+    /// `None` until the next dense witness.
+    allowance: Option<usize>,
+    witness: Range<usize>,
+    /// The bytes that have been huge since the last witness that was not dense.
+    streak: usize,
+    has_history: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Density([Class; CLASSES]);
+
+fn class_of(size: usize) -> usize {
+    ((size / LEAST_CLASS).max(1).ilog2() as usize).min(CLASSES - 1)
+}
+
+impl Class {
+    fn judge(&mut self, resident: impl Fn(Range<usize>) -> usize) {
+        let witness = std::mem::take(&mut self.witness);
+        if witness.is_empty() {
+            return;
+        }
+        if is_dense(resident(witness.clone()), witness.len()) {
+            self.allowance = Some(LEAST_ALLOWANCE + self.streak / ALLOWANCE_SHARE);
+        } else {
+            (self.allowance, self.streak) = (None, 0);
+        }
+    }
+}
+
+impl Density {
+    /// Decides for `fresh` bytes of a block, in a pool that holds `committed`.
+    pub fn choose(
+        &mut self,
+        size: usize,
+        fresh: usize,
+        committed: usize,
+        resident: impl Fn(Range<usize>) -> usize,
+    ) -> Backing {
+        let (smaller, [class, ..]) = self.0.split_at_mut(class_of(size)) else { return Backing::Base };
+        class.judge(resident);
+        // Blocks whose sizes vary stray into new classes, which may borrow from the one below.
+        if !class.has_history
+            && class.allowance.is_none()
+            && let Some(allowance) = smaller.last_mut().and_then(|below| below.allowance.as_mut())
+            && fresh <= *allowance
+        {
+            *allowance -= fresh;
+            return Backing::Huge;
+        }
+        class.has_history = true;
+        let Some(allowance) = class.allowance else { return Backing::Base };
+        // The pool may have shrunk since the allowance was earned.
+        let most = LEAST_ALLOWANCE + size.min(MOST_REFUND) + committed / ALLOWANCE_SHARE;
+        class.allowance = allowance.min(most).checked_sub(fresh);
+        class.streak = (class.streak + fresh).min(committed + fresh);
+        if class.allowance.is_some() { Backing::Huge } else { Backing::HugeAfterWitness }
+    }
+
+    pub fn set_witness(&mut self, size: usize, witness: Range<usize>) {
+        self.0[class_of(size)].witness = witness;
+    }
+
+    /// Learns from a block that got fresh pages, before they serve another.
+    pub fn note_free(&mut self, block: &Range<usize>, resident: impl Fn(Range<usize>) -> usize) {
+        let [class, larger @ ..] = &mut self.0[class_of(block.len())..] else { return };
+        if block.start <= class.witness.start && class.witness.end <= block.end {
+            class.judge(resident);
+        }
+        // A guess costs memory only while its block lives. A block that recurs may come back larger.
+        if let Some(allowance) = &mut class.allowance {
+            *allowance = allowance.saturating_add(block.len());
+            if let Some(above) = larger.first_mut().filter(|above| !above.has_history) {
+                above.allowance = Some(*allowance);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// The MiB that are huge in a row of blocks, of which the first `dense` are used densely.
+    fn huge_mib(size: usize, count: usize, dense: usize) -> usize {
+        let (mut density, mut huge) = (Density::default(), 0);
+        let resident = |range: Range<usize>| if range.start < dense * size { range.len() } else { 4096 };
+        for start in (0..count).map(|index| index * size) {
+            let backing = density.choose(size, size, start, resident);
+            if backing != Backing::Huge {
+                density.set_witness(size, start..start + 2 * MIB);
+            }
+            huge += match backing {
+                Backing::Huge => size,
+                Backing::HugeAfterWitness => size - 2 * MIB,
+                Backing::Base => 0,
+            };
+        }
+        huge / MIB
+    }
+
+    #[test]
+    fn dense_blocks_earn_huge_pages_and_sparse_ones_lose_them() {
+        assert_eq!(huge_mib(8 * MIB, 100, 0), 0);
+        assert!(huge_mib(8 * MIB, 100, 100) > 700);
+        assert!(huge_mib(8 * MIB, 100, 30) <= 240 * 11 / 10 + 16);
+    }
+}
