@@ -2,17 +2,23 @@
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use super::{Arena, Shape};
 use crate::plan::Layout;
+use crate::sys::fork::{self, Process, Side};
+use crate::sys::lock::{Guard, Lock};
 use crate::{Error, Pool, Result};
 
 /// A set of like arenas, one for each run that may be under way at once. Clones share the set.
 ///
 /// It can serve several layouts, such as models that never run together in one arena. Each arena is
 /// then as large as the largest needs.
+///
+/// A forked child has the arenas that were idle, and any that the forking thread releases. It never waits
+/// for those of threads that it lacks.
 ///
 /// ```
 /// use tenure::plan::Lifetimes;
@@ -34,27 +40,59 @@ use crate::{Error, Pool, Result};
 #[derive(Clone, Debug)]
 pub struct Arenas(Arc<Shared>);
 
-#[derive(Debug)]
 struct Shared {
     shape: Arc<Shape>,
-    state: Mutex<State>,
-    changed: Condvar,
+    state: Lock<State>,
 }
 
-#[derive(Debug, Default)]
+impl std::fmt::Debug for Shared {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let count = self.state.lock().count;
+        f.debug_struct("Shared").field("shape", &self.shape).field("count", &count).finish()
+    }
+}
+
+impl std::panic::UnwindSafe for Shared {}
+
+impl fork::Member for Shared {
+    fn freeze(&self) {
+        self.state.hold();
+    }
+
+    fn thaw(&self, side: Side) {
+        if let Some(mut state) = self.state.resume()
+            && side == Side::Child
+        {
+            state.count = state.idle.len();
+            state.waiters.clear();
+        }
+    }
+}
+
+#[derive(Default)]
 struct State {
     /// Has room for them all, so that releasing never allocates.
     idle: Vec<Arena>,
     count: usize,
     /// How often the set has been cleared. An arena from before is not taken back.
     generation: u64,
+    /// The threads that are parked until an arena is idle.
+    waiters: Vec<Thread>,
+}
+
+impl State {
+    fn wake_waiters(&mut self) {
+        self.waiters.drain(..).for_each(|waiter| waiter.unpark());
+    }
 }
 
 impl Arenas {
     /// A set for the activations and scratch of these layouts. It holds no memory until populated.
     pub fn new<'a>(layouts: impl IntoIterator<Item = &'a Layout>) -> Self {
         let shape = Arc::new(Shape::new(layouts, false));
-        Self(Arc::new(Shared { shape, state: Mutex::default(), changed: Condvar::new() }))
+        let shared = Arc::new(Shared { shape, state: Lock::new(State::default()) });
+        fork::enrol(&shared);
+        Self(shared)
     }
 
     /// Adds `count` arenas from a pool: all of them or, on an error, none. At most 65,536 at a time.
@@ -69,7 +107,7 @@ impl Arenas {
         let room = state.count - state.idle.len();
         state.idle.reserve(room);
         state.idle.extend(arenas);
-        self.0.changed.notify_all();
+        state.wake_waiters();
         Ok(())
     }
 
@@ -78,8 +116,8 @@ impl Arenas {
         let mut state = self.state();
         let idle = mem::take(&mut state.idle);
         (state.count, state.generation) = (0, state.generation + 1);
+        state.wake_waiters();
         drop(state);
-        self.0.changed.notify_all();
         drop(idle);
     }
 
@@ -87,37 +125,37 @@ impl Arenas {
     ///
     /// Each way of acquiring fails with [`Error::NoArenas`] if the set is not populated.
     pub fn acquire(&self) -> Result<ArenaGuard> {
-        let state =
-            self.0.changed.wait_while(self.state(), all_in_use).unwrap_or_else(PoisonError::into_inner);
-        self.take(state)?.ok_or(Error::NoArenas)
+        self.take(None)?.ok_or(Error::NoArenas)
     }
 
     /// Takes an arena, unless all are in use.
     pub fn try_acquire(&self) -> Result<Option<ArenaGuard>> {
-        self.take(self.state())
+        self.acquire_timeout(Duration::ZERO)
     }
 
     /// Takes an arena, unless all stay in use for this long.
     pub fn acquire_timeout(&self, timeout: Duration) -> Result<Option<ArenaGuard>> {
-        let waited = self.0.changed.wait_timeout_while(self.state(), timeout, all_in_use);
-        self.take(waited.unwrap_or_else(PoisonError::into_inner).0)
+        self.take(Instant::now().checked_add(timeout))
     }
 
-    fn take(&self, mut state: MutexGuard<'_, State>) -> Result<Option<ArenaGuard>> {
-        if state.count == 0 {
-            return Err(Error::NoArenas);
+    fn take(&self, deadline: Option<Instant>) -> Result<Option<ArenaGuard>> {
+        let mut state = self.state();
+        while state.count > 0 && state.idle.is_empty() {
+            let left = deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+            if left.is_zero() {
+                return Ok(None);
+            }
+            state.waiters.push(thread::current());
+            state.unlocked(|| thread::park_timeout(left));
+            state.waiters.retain(|waiter| waiter.id() != thread::current().id());
         }
-        let generation = state.generation;
-        Ok(state.idle.pop().map(|arena| ArenaGuard { arena: Some(arena), set: self.clone(), generation }))
+        let (arena, generation) = (Some(state.idle.pop().ok_or(Error::NoArenas)?), state.generation);
+        Ok(Some(ArenaGuard { arena, set: self.clone(), generation, process: Process::current() }))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> Guard<'_, State> {
+        self.0.state.lock()
     }
-}
-
-fn all_in_use(state: &mut State) -> bool {
-    state.count > 0 && state.idle.is_empty()
 }
 
 /// One run's [`Arena`], which goes back to its set on drop.
@@ -127,6 +165,7 @@ pub struct ArenaGuard {
     arena: Option<Arena>,
     set: Arenas,
     generation: u64,
+    process: Process,
 }
 
 impl Deref for ArenaGuard {
@@ -147,8 +186,10 @@ impl Drop for ArenaGuard {
     fn drop(&mut self) {
         let mut state = self.set.state();
         if state.generation == self.generation {
+            // A child has stopped counting the arenas that were in use.
+            state.count += usize::from(self.process.check().is_err());
             state.idle.extend(self.arena.take());
-            self.set.0.changed.notify_one();
+            state.wake_waiters();
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The streams' work on a buffer. Most buffers have none, and pay for one null pointer.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use once_cell::race::OnceBox;
 
 use crate::pool::Lease;
 use crate::stream::{Access, Fence, Uses};
+use crate::sys::fork;
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -17,8 +18,10 @@ impl Ordering {
         self.0.get().is_some()
     }
 
-    pub fn uses(&self) -> MutexGuard<'_, Uses> {
-        self.0.get_or_init(Box::default).lock().unwrap_or_else(PoisonError::into_inner)
+    /// A child process could never take a lock that it inherited held, so no fork happens meanwhile.
+    pub fn with_uses<R>(&self, action: impl FnOnce(&mut Uses) -> R) -> R {
+        let _no_fork = fork::postpone();
+        action(&mut self.0.get_or_init(Box::default).lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// tenure's own work that must run before an access, and with `marked` the application's too.
@@ -26,8 +29,9 @@ impl Ordering {
         if !self.has_uses() {
             return Vec::new();
         }
-        let uses = self.uses();
-        uses.marked().filter(|_| marked).chain(uses.conflicts(access)).map(Fence::recorded).collect()
+        let fences: Vec<Fence> =
+            self.with_uses(|uses| uses.marked().filter(|_| marked).chain(uses.conflicts(access)).collect());
+        fences.into_iter().map(Fence::recorded).collect()
     }
 
     pub fn wait(&self, access: Access, marked: bool) -> Result<()> {
@@ -37,7 +41,7 @@ impl Ordering {
     /// Leaves the waiting to the pool if it can do that, and else waits. False if that failed.
     #[cold]
     pub fn end(&self, lease: Option<&Lease>) -> bool {
-        let uses = std::mem::take(&mut *self.uses());
+        let uses = self.with_uses(std::mem::take);
         let left = match lease {
             Some(lease) => lease.hand_over(uses),
             None => Some(uses),

@@ -152,7 +152,8 @@ impl Stream {
         let queued = work(&*timeline.queue);
         // Even work that failed may have been queued in part.
         let fence = timeline.fence().recorded();
-        operands.for_each(|(memory, access)| memory.ordering.uses().note(access, fence.clone()));
+        operands
+            .for_each(|(memory, access)| memory.ordering.with_uses(|uses| uses.note(access, fence.clone())));
         // SAFETY: the work writes every byte, and the host waits for it before it reads any.
         queued.map(|()| unsafe { target.assume_initialised() }).map_err(Error::Backend)
     }
@@ -160,18 +161,17 @@ impl Stream {
 
 impl Buffer {
     pub(crate) fn note_allocation(&self, stream: &Stream) {
-        let mut uses = self.0.ordering.uses();
-        uses.mark(stream.timeline());
+        self.mark_used_by(stream);
         if !self.place().is_host_visible() {
             // The memory's earlier users may still be queued there.
-            uses.note(Access::Write, stream.timeline().fence());
+            self.0.ordering.with_uses(|uses| uses.note(Access::Write, stream.timeline().fence()));
         }
     }
 
     /// Says that the application's own work on a stream uses this buffer. Its memory is not reused
     /// until the work that is queued there when it drops has run. Copies and fills need no mark.
     pub fn mark_used_by(&self, stream: &Stream) {
-        self.0.ordering.uses().mark(stream.timeline());
+        self.0.ordering.with_uses(|uses| uses.mark(stream.timeline()));
     }
 
     /// Copies from a buffer of the same size in any place, and waits for that.
@@ -222,7 +222,7 @@ impl Buffer {
 impl SharedBuffer {
     /// As [`Buffer::mark_used_by`], for all of the shared memory.
     pub fn mark_used_by(&self, stream: &Stream) {
-        self.memory.ordering.uses().mark(stream.timeline());
+        self.memory.ordering.with_uses(|uses| uses.mark(stream.timeline()));
     }
 
     /// Waits for what is queued on every stream that has used the memory.

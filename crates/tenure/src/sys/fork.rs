@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
 
-use super::lock::Lock;
+use super::lock::{Guard, Lock};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -39,7 +39,7 @@ thread_local! {
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// The process that made something which its children cannot use.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Process(u32);
 
 impl Process {
@@ -78,6 +78,28 @@ pub(crate) fn enrol<M: Member>(member: &Arc<M>) {
     members.push(Enrolled { member: Arc::<M>::downgrade(member), frozen: None });
 }
 
+/// No fork happens while this is held. It is for short uses of a lock that is too common to enrol, and
+/// no pool may be called meanwhile.
+pub(crate) fn postpone() -> Guard<'static, ()> {
+    static GATE: OnceBox<Arc<Lock<()>>> = OnceBox::new();
+    let make = || {
+        let gate = Arc::new(Lock::new(()));
+        enrol(&gate);
+        Box::new(gate)
+    };
+    GATE.get_or_init(make).lock()
+}
+
+impl Member for Lock<()> {
+    fn freeze(&self) {
+        self.hold();
+    }
+
+    fn thaw(&self, _: Side) {
+        drop(self.resume());
+    }
+}
+
 #[cfg(unix)]
 fn install_handlers() {
     extern "C" fn in_parent() {
@@ -99,7 +121,10 @@ extern "C" fn freeze() {
     if let (0, Some(members)) = (DEPTH.replace(DEPTH.get() + 1), MEMBERS.get()) {
         let mut members = members.lock();
         for enrolled in members.iter_mut().rev() {
-            enrolled.frozen = enrolled.member.upgrade().inspect(|member| member.freeze());
+            enrolled.frozen = enrolled.member.upgrade();
+            if let Some(member) = &enrolled.frozen {
+                member.freeze();
+            }
         }
         members.suspend();
     }
@@ -109,8 +134,10 @@ fn thaw(side: Side) {
     if DEPTH.replace(DEPTH.get() - 1) == 1
         && let Some(mut members) = MEMBERS.get().and_then(Lock::resume)
     {
-        for member in members.iter_mut().filter_map(|enrolled| enrolled.frozen.take()) {
+        for member in members.iter().filter_map(|enrolled| enrolled.frozen.as_ref()) {
             member.thaw(side);
         }
+        // Only now, because dropping a member may free blocks of any other.
+        members.iter_mut().for_each(|enrolled| enrolled.frozen = None);
     }
 }
