@@ -1,5 +1,7 @@
 """NumPy's arrays on the pool."""
 
+import pytest
+
 
 def test_every_thread_is_hooked(program):
     program(
@@ -64,3 +66,19 @@ def test_an_array_grows_by_eight_bytes_a_million_times(program):
         assert tenure.stats().allocations < 20_000
         """
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--limit=1GiB"], ["--trace=t.csv"]])
+def test_very_many_small_arrays_stay_with_numpy_unless_all_must_be_counted(program, options):
+    source = """
+        import numpy
+        arrays = [numpy.full(100, n) for n in range(30_000)]
+        arrays[-1].resize(MIB, refcheck=False)
+        assert [array[99] for array in arrays] == list(range(30_000))
+        print(tenure.stats().live_blocks)
+        del arrays
+        before, again = tenure.stats().live_bytes, numpy.zeros(100)
+        assert tenure.stats().live_bytes == before + 800
+        """
+    blocks = int(program(source, *options).stdout)
+    assert blocks >= 30_000 if options else 4000 < blocks < 6000

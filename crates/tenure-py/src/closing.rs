@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use tenure::{Pool, Recording};
 
 use crate::errors::OrRaise;
+use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::hooks::{FRAMEWORKS, torch_cuda};
 use crate::pool::default_pool;
 use crate::stats::Stats;
@@ -44,6 +45,7 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
         let recording = closing.pool.record(trace_file::create(&path)?).or_raise()?;
         closing.trace = Some((path, recording));
+        SMALL_ARRAYS.take_all();
     }
     Ok(())
 }

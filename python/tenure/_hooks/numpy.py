@@ -13,7 +13,9 @@ from tenure._wrapping import wrap_method
 def hook(numpy: ModuleType) -> None:
     require_version(numpy, (1, 22))
     core = "numpy.core" if numpy.__version__.startswith("1.") else "numpy._core"
-    _native.hook_numpy(sys.modules[f"{core}._multiarray_umath"]._ARRAY_API)
+    module = sys.modules[f"{core}._multiarray_umath"]
+    advises_huge_pages = getattr(module, "_get_madvise_hugepage", lambda: True)()
+    _native.hook_numpy(module._ARRAY_API, advises_huge_pages)
     if error_type := getattr(sys.modules.get(f"{core}._exceptions"), "_ArrayMemoryError", None):
         wrap_method(error_type, "__init__", _note_reason)
         wrap_method(error_type, "__str__", _add_reason)

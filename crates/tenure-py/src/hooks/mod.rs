@@ -5,6 +5,7 @@
 mod linkage;
 pub mod numpy;
 pub mod onnxruntime;
+pub mod small_arrays;
 pub mod throw;
 pub mod torch;
 pub mod torch_cuda;
@@ -49,8 +50,12 @@ impl Framework {
     }
 
     #[inline]
-    fn allocate(&self, bytes: usize, zeroed: bool) -> tenure::Result<*mut c_void> {
-        pool()?.allocate_raw(Request::new(bytes).zeroed(zeroed)).map(|block| self.count(block, bytes))
+    fn allocate(
+        &self,
+        bytes: usize,
+        options: impl FnOnce(Request) -> Request,
+    ) -> tenure::Result<*mut c_void> {
+        pool()?.allocate_raw(options(Request::new(bytes))).map(|block| self.count(block, bytes))
     }
 
     #[inline]
@@ -130,6 +135,8 @@ fn owner_of(block: *mut c_void) -> Option<&'static Pool> {
 /// Nothing uses the block afterwards.
 #[inline]
 unsafe fn free(block: *mut c_void) -> bool {
+    let Some(pool) = owner_of(block) else { return false };
     // SAFETY: the caller gives up the block.
-    owner_of(block).map(|pool| unsafe { pool.free_raw(block.cast()) }).is_some()
+    let _ = unsafe { pool.free_raw(block.cast()) };
+    true
 }

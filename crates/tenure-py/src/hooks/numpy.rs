@@ -7,11 +7,14 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+use super::small_arrays::SMALL_ARRAYS;
 use super::{Framework, owner_of};
 
 pub static NUMPY: Framework = Framework::new("numpy");
@@ -35,6 +38,7 @@ struct Handler {
 // SAFETY: a handler never changes.
 unsafe impl Sync for Handler {}
 
+static ADVISES_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
 static THEIRS: OnceLock<&Handler> = OnceLock::new();
 static OURS: Handler = {
     let mut name = [0; 127];
@@ -58,12 +62,28 @@ pub fn take_numpy_failure() -> Option<String> {
     FAILURE.take().map(|error| error.to_string())
 }
 
+/// NumPy's own handler asks for huge pages from this size on, unless that is switched off.
+fn wants_huge_pages(bytes: usize) -> bool {
+    bytes >= 4 << 20 && ADVISES_HUGE_PAGES.load(Relaxed)
+}
+
 extern "C" fn malloc(_: *mut c_void, bytes: usize) -> *mut c_void {
-    NUMPY.allocate(bytes, false).unwrap_or_else(fail)
+    if !SMALL_ARRAYS.admit(bytes) {
+        let theirs = THEIRS.wait();
+        // SAFETY: the call only allocates.
+        return unsafe { (theirs.malloc)(theirs.context, bytes) };
+    }
+    NUMPY.allocate(bytes, |request| request.dense(wants_huge_pages(bytes))).unwrap_or_else(fail)
 }
 
 extern "C" fn calloc(_: *mut c_void, count: usize, size: usize) -> *mut c_void {
-    NUMPY.allocate(count.saturating_mul(size), true).unwrap_or_else(fail)
+    let bytes = count.saturating_mul(size);
+    if !SMALL_ARRAYS.admit(bytes) {
+        let theirs = THEIRS.wait();
+        // SAFETY: the call only allocates.
+        return unsafe { (theirs.calloc)(theirs.context, count, size) };
+    }
+    NUMPY.allocate(bytes, |request| request.zeroed(true).dense(wants_huge_pages(bytes))).unwrap_or_else(fail)
 }
 
 unsafe extern "C" fn realloc(context: *mut c_void, block: *mut c_void, bytes: usize) -> *mut c_void {
@@ -75,7 +95,9 @@ unsafe extern "C" fn realloc(context: *mut c_void, block: *mut c_void, bytes: us
         // SAFETY: the block is from that handler.
         return unsafe { (theirs.realloc)(theirs.context, block, bytes) };
     };
-    let added = bytes.saturating_sub(pool.size_of(block.cast()).unwrap_or(0));
+    let old_bytes = pool.size_of(block.cast()).unwrap_or(0);
+    let added = bytes.saturating_sub(old_bytes);
+    SMALL_ARRAYS.note_resize(old_bytes, bytes);
     // SAFETY: NumPy gives up the old address if this succeeds.
     unsafe { pool.reallocate_raw(block.cast(), bytes) }.map_or_else(fail, |block| NUMPY.count(block, added))
 }
@@ -83,7 +105,9 @@ unsafe extern "C" fn realloc(context: *mut c_void, block: *mut c_void, bytes: us
 unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, size: usize) {
     // SAFETY: NumPy gives up the block, and it goes to the allocator that made it.
     unsafe {
-        if !super::free(block) {
+        if super::free(block) {
+            SMALL_ARRAYS.note_free(size);
+        } else {
             let theirs = THEIRS.wait();
             (theirs.free)(theirs.context, block, size);
         }
@@ -92,7 +116,8 @@ unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, size: usize) {
 
 /// `api` is the capsule `_ARRAY_API` of NumPy 1.22 or later.
 #[pyfunction]
-pub fn hook_numpy(api: &Bound<'_, PyAny>) -> PyResult<()> {
+pub fn hook_numpy(api: &Bound<'_, PyAny>, advises_huge_pages: bool) -> PyResult<()> {
+    ADVISES_HUGE_PAGES.store(advises_huge_pages, Relaxed);
     let failed = || PyErr::fetch(api.py());
     // SAFETY: the table has this entry, which points to the default capsule; a capsule checks its
     // own type and name; and the handler in it is static.

@@ -68,7 +68,7 @@ struct Registration {
 static REGISTRATION: OnceLock<Registration> = OnceLock::new();
 
 extern "C-unwind" fn allocate(_: Opaque, bytes: usize) -> *mut c_void {
-    ONNXRUNTIME.allocate(bytes.saturating_add(OVERREAD), false).unwrap_or_else(|error| {
+    ONNXRUNTIME.allocate(bytes.saturating_add(OVERREAD), |request| request).unwrap_or_else(|error| {
         throw::runtime_error(format!(
             "Failed to allocate memory for requested buffer of size {bytes}. tenure: {error}"
         ))

@@ -23,7 +23,7 @@ extern "C-unwind" fn allocate(bytes: usize) -> *mut c_void {
     if bytes == 0 {
         return std::ptr::null_mut();
     }
-    TORCH.allocate(bytes, false).unwrap_or_else(|error| {
+    TORCH.allocate(bytes, |request| request).unwrap_or_else(|error| {
         // Libraries that retry with a smaller batch look for these first words.
         throw::runtime_error(format!(
             "DefaultCPUAllocator: can't allocate memory: you tried to allocate {bytes} bytes. tenure: {error}"
