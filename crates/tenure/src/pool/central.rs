@@ -8,7 +8,7 @@ use super::page_map::{Block, Holder, Kind, LARGE, PageMap};
 use super::stats::{Stats, Tally};
 use crate::Shortage;
 use crate::space::classes::{Class, GRANULE};
-use crate::space::{Demand, Effort, ListId, Slabs, Space};
+use crate::space::{Demand, Effort, ExtentId, ListId, Slabs, Space};
 
 /// A request, as a block.
 #[derive(Clone, Copy)]
@@ -56,9 +56,9 @@ impl Central {
             }
             (self.take_slot(class, owner).ok_or(Shortage::Records)?, 0..0)
         } else {
-            let placement = self.space.allocate(order.demand, effort)?;
+            let placement = self.space.allocate(&order.demand, effort)?;
             self.space.set_requested(placement.id, order.requested);
-            (Block::extent(placement.start, placement.id, owner), placement.zeros)
+            (Block::of_extent(placement.start, placement.id, owner), placement.zeros)
         };
         if map.publish(block, order.kind, order.holder).is_none() {
             self.free(map, block, order.demand.private);
@@ -71,7 +71,7 @@ impl Central {
     /// A slot from the owner's slabs, neither published nor counted.
     #[inline]
     pub fn take_slot(&mut self, class: Class, owner: u8) -> Option<Block> {
-        self.slabs.take(class, owner).map(|slot| Block::slot(slot, owner))
+        self.slabs.take(class, owner).map(|slot| Block::of_slot(slot, owner))
     }
 
     /// If the owner's slabs of a class are full, gives it another's that has room.
@@ -95,9 +95,9 @@ impl Central {
             (self.slabs.make_room(owner).ok_or(Shortage::Records)?, class.slots() * class.size());
         let placement = self
             .space
-            .allocate(Demand { size, align: GRANULE, zeroed: false, dense: false, ..demand }, effort)?;
+            .allocate(&Demand { size, align: GRANULE, zeroed: false, dense: false, ..demand }, effort)?;
         if map.set_slab(placement.start..placement.start + size, id, class, owner).is_none() {
-            self.space.free(placement.id, demand.private);
+            self.free_extent(placement.id, demand.private);
             return Err(Shortage::Records);
         }
         self.slabs.add(placement.id, placement.start, class, owner);
@@ -107,19 +107,24 @@ impl Central {
     /// Frees a block that is not published, and counts nothing. True if an extent went back to the space.
     #[inline(always)]
     pub fn free(&mut self, map: &PageMap, block: Block, private: Option<ListId>) -> bool {
-        let extent = match block.slot {
-            None => block.id,
+        let extent = match block.slot() {
+            None => block.id(),
             Some(index) => {
-                let Some(emptied) = self.slabs.free(block.id, index) else { return false };
+                let Some(emptied) = self.slabs.free(block.id(), index) else { return false };
                 map.remove_slab(self.space.extents()[emptied].range());
                 emptied
             }
         };
-        self.space.free(extent, private);
+        self.free_extent(extent, private);
+        true
+    }
+
+    #[inline(never)]
+    pub fn free_extent(&mut self, id: ExtentId, private: Option<ListId>) {
+        self.space.free(id, private);
         if let Some(sleeper) = self.alarm.take_if(|_| self.space.has_pages_to_offer()) {
             sleeper.unpark();
         }
-        true
     }
 
     /// Offers idle pages to the system. If there are too few, it returns false, and a later free unparks
@@ -133,7 +138,7 @@ impl Central {
     /// A block's requested and allocated size.
     #[inline]
     pub fn sizes(&self, block: Block, kind: Kind) -> (usize, usize) {
-        let extent = || &self.space.extents()[block.id];
+        let extent = || &self.space.extents()[block.id()];
         match kind {
             Kind::Slot { class, requested } => (requested, class.size()),
             Kind::Cacheable { requested } => (requested, extent().len()),
@@ -157,11 +162,11 @@ impl Central {
             _ => {
                 // Growing keeps any room to spare, which is there for the next growth.
                 let keep = if bytes >= requested { size } else { keep.min(size) };
-                if !self.space.resize(block.id, sizing.round(bytes.max(keep)).max(GRANULE)) {
+                if !self.space.resize(block.id(), sizing.round(bytes.max(keep)).max(GRANULE)) {
                     return None;
                 }
-                self.space.set_requested(block.id, bytes);
-                Kind::Central { is_large: self.space.extents()[block.id].len() >= LARGE }
+                self.space.set_requested(block.id(), bytes);
+                Kind::Central { is_large: self.space.extents()[block.id()].len() >= LARGE }
             }
         };
         self.tally.resized(requested, bytes);

@@ -87,8 +87,8 @@ impl Engine {
     pub fn allocate(&self, request: Request, holder: Holder) -> Result<Allocation> {
         let order = self.order(request, holder)?;
         let found = match &self.allocator {
-            Allocator::Cached(cached) => cached.allocate(&self.map, &order),
-            Allocator::Ordered(ordered) => ordered.allocate(&self.map, &order, None)?,
+            Allocator::Cached(cached) => cached.allocate(&self.map, order),
+            Allocator::Ordered(ordered) => ordered.allocate(&self.map, order, None)?,
         };
         let Fresh { start, zeros, .. } = self.accept(found, request)?;
         self.set_poisoned(start, request.bytes, false);
@@ -96,7 +96,7 @@ impl Engine {
             self.zero(start..start + request.bytes, zeros)
                 .map_err(|error| self.undo(start, holder, error))?;
         }
-        self.trace.push(Event::Alloc { address: start, request, stream: None });
+        self.trace.push(|| Event::Alloc { address: start, request, stream: None });
         Ok(Allocation { start, size: order.demand.size })
     }
 
@@ -107,13 +107,13 @@ impl Engine {
         if self.config.place.is_host_visible() {
             return self.allocate(request, holder);
         }
-        let start = self.accept(self.ordered()?.allocate(&self.map, &order, Some(timeline))?, request)?.start;
+        let start = self.accept(self.ordered()?.allocate(&self.map, order, Some(timeline))?, request)?.start;
         if request.zeroed {
             // SAFETY: the block is new, and its earlier users come before this on the stream.
             unsafe { stream::fill(&*timeline.queue, pointer(start), &[0], request.bytes) }
                 .map_err(|error| self.undo(start, holder, error))?;
         }
-        self.trace.push(Event::Alloc { address: start, request, stream: Some(timeline.id) });
+        self.trace.push(|| Event::Alloc { address: start, request, stream: Some(timeline.id) });
         Ok(Allocation { start, size: order.demand.size })
     }
 
@@ -180,7 +180,7 @@ impl Engine {
             return None;
         };
         self.set_poisoned(address, size, true);
-        self.trace.push(Event::Free { address });
+        self.trace.push(|| Event::Free { address });
         Some(match &self.allocator {
             Allocator::Cached(cached) => cached.free(&self.map, block, kind, holder),
             Allocator::Ordered(ordered) => ordered.free(&self.map, block, kind, holder),
@@ -219,8 +219,8 @@ impl Engine {
         self.map.publish(block, resized.map_or(kind, |(kind, _)| kind), holder);
         let Some((_, size)) = resized else { return Ok(None) };
         self.set_poisoned(address, bytes, false);
-        self.trace.push(Event::Free { address });
-        self.trace.push(Event::Alloc { address, request: Request::new(bytes), stream: None });
+        self.trace.push(|| Event::Free { address });
+        self.trace.push(|| Event::Alloc { address, request: Request::new(bytes), stream: None });
         Ok(Some(size))
     }
 

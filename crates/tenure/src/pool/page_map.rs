@@ -18,25 +18,41 @@ pub(super) const LARGE: usize = 128 << 10;
 /// Every block is aligned to this.
 const LEAST_ALIGN: usize = 64;
 
-/// A slot of the slab `id`, or the extent `id`.
+/// A slot or an extent. It is two words, so that it travels in registers.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Block {
     pub start: usize,
-    pub id: u32,
-    pub slot: Option<u8>,
-    /// The thread cache or stream that it was allocated for. Cacheable extents have none.
-    pub owner: u8,
+    /// From the low bits: the id, the owner, and a slot's index + 1.
+    fields: u64,
 }
 
 impl Block {
     #[inline]
-    pub fn extent(start: usize, id: ExtentId, owner: u8) -> Self {
-        Self { start, id, slot: None, owner }
+    pub fn of_extent(start: usize, id: ExtentId, owner: u8) -> Self {
+        Self { start, fields: u64::from(id) | u64::from(owner) << 32 }
     }
 
     #[inline]
-    pub fn slot(Slot { start, slab, index }: Slot, owner: u8) -> Self {
-        Self { start, id: slab, slot: Some(index), owner }
+    pub fn of_slot(Slot { start, slab, index }: Slot, owner: u8) -> Self {
+        Self { start, fields: Self::of_extent(start, slab, owner).fields | (u64::from(index) + 1) << 40 }
+    }
+
+    /// The extent's id, or the slab's.
+    #[inline]
+    pub fn id(self) -> u32 {
+        self.fields as u32
+    }
+
+    /// The thread cache or stream that it was allocated for. Cacheable extents have none.
+    #[inline]
+    pub fn owner(self) -> u8 {
+        (self.fields >> 32) as u8
+    }
+
+    /// A slot's index in its slab.
+    #[inline]
+    pub fn slot(self) -> Option<u8> {
+        ((self.fields >> 40) as u8).checked_sub(1)
     }
 }
 
@@ -138,19 +154,19 @@ impl PageMap {
     pub fn publish(&self, block: Block, kind: Kind, holder: Holder) -> Option<()> {
         let (what, detail) = match kind {
             Kind::Slot { requested, .. } => {
-                let slot = self.slots.get(block.id as usize * SLOTS + usize::from(block.slot?))?;
+                let slot = self.slots.get(block.id() as usize * SLOTS + usize::from(block.slot()?))?;
                 slot.store(((requested + 1) << 1 | holder as usize) as u16, Release);
                 return Some(());
             }
             Kind::Cacheable { requested } => (CACHEABLE, requested),
-            Kind::Central { .. } => (CENTRAL, block.owner.into()),
+            Kind::Central { .. } => (CENTRAL, block.owner().into()),
         };
         let (tree, granule) = match kind {
             Kind::Central { is_large: true } => (&self.large, LARGE),
             _ => (&self.granules, GRANULE),
         };
         let entry =
-            Entry::new(block.id, block.start % granule / LEAST_ALIGN, what, detail << 1 | holder as usize);
+            Entry::new(block.id(), block.start % granule / LEAST_ALIGN, what, detail << 1 | holder as usize);
         tree.make(block.start >> granule.ilog2())?.store(entry.0, Release);
         Some(())
     }
@@ -197,7 +213,8 @@ impl PageMap {
                 }
                 slot.compare_exchange(tag, 0, Acquire, Relaxed).ok()?;
             }
-            let block = Block { start, id, slot: Some(index as u8), owner: (detail >> u8::BITS) as u8 };
+            let block =
+                Block::of_slot(Slot { start, slab: id, index: index as u8 }, (detail >> u8::BITS) as u8);
             return Some((block, Kind::Slot { class, requested }));
         }
         if what == 0 || position * LEAST_ALIGN != start % GRANULE {
@@ -227,7 +244,9 @@ fn find_extent(
         return None;
     }
     Some(match what {
-        CACHEABLE if !is_large => (Block::extent(start, id, 0), Kind::Cacheable { requested: detail >> 1 }),
-        _ => (Block::extent(start, id, (detail >> 1) as u8), Kind::Central { is_large }),
+        CACHEABLE if !is_large => {
+            (Block::of_extent(start, id, 0), Kind::Cacheable { requested: detail >> 1 })
+        }
+        _ => (Block::of_extent(start, id, (detail >> 1) as u8), Kind::Central { is_large }),
     })
 }

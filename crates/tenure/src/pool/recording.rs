@@ -34,7 +34,7 @@ impl Pool {
 impl Recording {
     /// Marks the end of one iteration of the program. A replay times the steps after the first few.
     pub fn step(&self) {
-        self.pool.engine().trace.push(Event::Step);
+        self.pool.engine().trace.push(|| Event::Step);
     }
 
     /// Ends the trace. Returns the first error or panic in writing it, which never disturbs the pool.

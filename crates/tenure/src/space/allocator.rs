@@ -103,47 +103,57 @@ impl Space {
     }
 
     #[inline(always)]
-    pub fn allocate(&mut self, demand: Demand, effort: Effort) -> Result<Placement, Shortage> {
-        let list = match self.memory {
-            Memory::Paged(_) => ListId::IDLE,
-            Memory::Regions(_) => regions::list_for(demand.size),
+    pub fn allocate(&mut self, demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
+        let mut placement = match self.reuse(demand, effort) {
+            Some(placement) => placement,
+            None => self.grow(demand, effort)?,
         };
-        let private = demand.private.and_then(|list| self.reuse_private(list, demand, effort));
-        let reused = private.or_else(|| self.reuse(list, demand, TRIES));
-        let mut placement = reused.map_or_else(|| self.grow(demand, effort), Ok)?;
         self.retention.note_use(self.used.saturating_sub(demand.cached));
         if demand.zeroed && demand.size >= LEAST_FRESH {
-            self.renew(&mut placement, demand);
+            placement.zeros = self.renew(placement.id, demand.dense, placement.zeros);
         }
         Ok(placement)
     }
 
+    /// Gives a new block fresh memory unless `zeros` is all of it. Returns the part that is then zero.
     #[cold]
-    fn renew(&mut self, placement: &mut Placement, demand: Demand) {
-        let block = &mut self.extents[placement.id];
-        if let Memory::Paged(pages) = &mut self.memory
-            && placement.zeros.len() < demand.size
-            && let Some(zeros) = pages.renew(&block.range(), demand.dense)
-        {
-            (placement.zeros, block.needs_review) = (zeros, true);
+    fn renew(&mut self, id: ExtentId, dense: bool, zeros: Range<usize>) -> Range<usize> {
+        let (Memory::Paged(pages), block) = (&mut self.memory, &mut self.extents[id]) else { return zeros };
+        if zeros == block.range() {
+            return zeros;
         }
-    }
-
-    #[inline(never)]
-    fn reuse_private(&mut self, list: ListId, demand: Demand, effort: Effort) -> Option<Placement> {
-        self.reuse(list, demand, if effort == Effort::Reuse { TRIES } else { PATIENT_TRIES })
+        block.needs_review = true;
+        pages.renew(&block.range(), dense).unwrap_or(0..0)
     }
 
     #[inline(always)]
-    fn reuse(&mut self, list: ListId, Demand { size, align, .. }: Demand, tries: usize) -> Option<Placement> {
-        let (id, start) = self.extents.best_fit(list, size, align, tries)?;
+    fn reuse(&mut self, demand: &Demand, effort: Effort) -> Option<Placement> {
+        let Demand { size, align, .. } = *demand;
+        let idle = match self.memory {
+            Memory::Paged(_) => ListId::IDLE,
+            Memory::Regions(_) => regions::list_for(size),
+        };
+        let (id, start) = match demand.private.and_then(|list| self.private_fit(list, demand, effort)) {
+            Some(fit) => fit,
+            None => self.extents.best_fit(idle, size, align, TRIES)?,
+        };
         let start =
             if self.extents.prefers_end(id) { (self.extents[id].end - size) & !(align - 1) } else { start };
-        self.extents.make_room().then(|| self.take(id, start..start + size))
+        if self.extents.make_room() { Some(self.take(id, start..start + size)) } else { None }
+    }
+
+    #[inline(never)]
+    fn private_fit(&self, list: ListId, demand: &Demand, effort: Effort) -> Option<(ExtentId, usize)> {
+        self.extents.best_fit(
+            list,
+            demand.size,
+            demand.align,
+            if effort == Effort::Reuse { TRIES } else { PATIENT_TRIES },
+        )
     }
 
     #[cold]
-    fn grow(&mut self, demand: Demand, effort: Effort) -> Result<Placement, Shortage> {
+    fn grow(&mut self, &demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
         if effort == Effort::Reuse || demand.size > self.limit() - self.used {
             return Err(Shortage::Limit(self.limit()));
         }
@@ -192,7 +202,7 @@ impl Space {
     }
 
     /// Frees a used extent onto a private list, or else makes it idle.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, id: ExtentId, private: Option<ListId>) {
         let (block, needs_review) = (self.extents[id].range(), self.extents[id].needs_review);
         self.used -= block.len();

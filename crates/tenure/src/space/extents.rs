@@ -251,14 +251,16 @@ impl Extents {
     #[inline(always)]
     pub(super) fn coalesce(&mut self, id: ExtentId, list: ListId) {
         let Extent { before, after, .. } = self[id];
-        if self[before].list == list {
+        // Both are read first, so that their cache misses overlap.
+        let [joins_before, joins_after] = [self[before].list == list, self[after].list == list];
+        if joins_before {
             self.unlink(before);
             let Extent { start, before: outer, .. } = self[before];
             (self[id].start, self[id].before) = (start, outer);
             self[outer].after = id;
             self.retire(before);
         }
-        if self[after].list == list {
+        if joins_after {
             self.unlink(after);
             self.absorb_next(id);
         }

@@ -37,7 +37,7 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
                 };
                 let efforts = [Effort::Reuse, Effort::Grow, Effort::LastResort];
                 if let Some(placement) =
-                    efforts.iter().find_map(|&effort| space.allocate(demand, effort).ok())
+                    efforts.iter().find_map(|&effort| space.allocate(&demand, effort).ok())
                 {
                     assert_eq!(
                         space.extents()[placement.id].range(),

@@ -4,7 +4,7 @@ use crate::Shortage;
 use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
-use crate::space::{Demand, Effort, Space};
+use crate::space::{Effort, ExtentId, Space};
 use crate::sys::fork::Side;
 use crate::sys::lock::{Guard, Lock};
 
@@ -21,7 +21,7 @@ impl Cached {
     }
 
     #[inline(always)]
-    pub fn allocate(&self, map: &PageMap, order: &Order) -> Result<Fresh, Shortage> {
+    pub fn allocate(&self, map: &PageMap, order: Order) -> Result<Fresh, Shortage> {
         let mut cache = self.shards.mine();
         let cached = match order.kind {
             Kind::Slot { class, .. } => cache.take(Key::slot(class)),
@@ -30,7 +30,7 @@ impl Cached {
             }
             _ => None,
         };
-        let Some(block) = cached else { return self.allocate_centrally(cache, map, order) };
+        let Some(block) = cached else { return self.allocate_centrally(cache, map, &mut { order }) };
         cache.tally.allocated(order.requested);
         cache.leases.count += order.holder as isize;
         drop(cache);
@@ -44,7 +44,7 @@ impl Cached {
         &self,
         mut cache: Guard<'_, Cache>,
         map: &PageMap,
-        order: &Order,
+        order: &mut Order,
     ) -> Result<Fresh, Shortage> {
         let mut central = self.central_for(&mut cache);
         match place(&mut cache, &mut central, map, order, Effort::Reuse) {
@@ -59,7 +59,7 @@ impl Cached {
         mut cache: Guard<'_, Cache>,
         mut central: Guard<'_, Central>,
         map: &PageMap,
-        order: &Order,
+        order: &mut Order,
     ) -> Result<Fresh, Shortage> {
         // Cached blocks may be all that splits a hole, or all that holds a page.
         cache.drain(&mut central, map);
@@ -83,7 +83,7 @@ impl Cached {
             Kind::Cacheable { requested } => {
                 self.keep(&mut cache, map, Key::extent(self.sizing.round(requested)), block, requested);
             }
-            Kind::Central { .. } => self.free_centrally(&mut cache, map, block),
+            Kind::Central { .. } => self.free_centrally(&mut cache, block.id()),
         }
         cache.leases.end(holder as isize)
     }
@@ -102,12 +102,12 @@ impl Cached {
         cache.put_evicting(key, block, &mut central, map);
     }
 
-    #[inline(never)]
-    fn free_centrally(&self, cache: &mut Cache, map: &PageMap, block: Block) {
+    #[inline(always)]
+    fn free_centrally(&self, cache: &mut Cache, id: ExtentId) {
         let mut central = self.central_for(cache);
-        let requested = central.space.extents()[block.id].requested;
+        let requested = central.space.extents()[id].requested;
         central.tally.freed(requested);
-        central.free(map, block, None);
+        central.free_extent(id, None);
     }
 
     /// See [`Central::resize`].
@@ -173,10 +173,10 @@ fn place(
     cache: &mut Cache,
     central: &mut Central,
     map: &PageMap,
-    order: &Order,
+    order: &mut Order,
     effort: Effort,
 ) -> Result<Fresh, Shortage> {
-    let order = &Order { demand: Demand { cached: cache.bytes(), ..order.demand }, ..*order };
+    order.demand.cached = cache.bytes();
     let fresh = if let Kind::Slot { class, .. } = order.kind {
         central.share_slabs(map, class, cache.owner, effort);
         let fresh = central.allocate(map, order, cache.owner, effort)?;

@@ -82,7 +82,7 @@ impl Cache {
     /// cache line that has their tags.
     #[inline]
     pub fn key_for(&self, slot: Block, class: Class) -> Key {
-        if slot.owner == self.owner { Key::slot(class) } else { Key { bin: FOREIGN, size: MAX_SLOT } }
+        if slot.owner() == self.owner { Key::slot(class) } else { Key { bin: FOREIGN, size: MAX_SLOT } }
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl Cache {
     }
 
     /// False if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, key: Key, block: Block) -> bool {
         let Some(bin) = self.bins.get_mut(key.bin) else { return false };
         if key.size > self.room || bin.len >= BIN_BLOCKS || bin.size != key.size && bin.len > 0 {

@@ -32,17 +32,18 @@ impl Ordered {
     }
 
     /// The inner error is a lack of memory, and the outer any other.
+    #[inline(never)]
     pub fn allocate(
         &self,
         map: &PageMap,
-        order: &Order,
+        order: Order,
         timeline: Option<&Arc<Timeline>>,
     ) -> Result<Result<Fresh, Shortage>> {
         self.check_inherited()?;
         let mut state = self.state.lock();
         let stream = timeline.map(|timeline| enter(&mut state, map, timeline)).transpose()?;
         let demand = Demand { private: stream.map(|stream| state.streams.list(stream)), ..order.demand };
-        let found = Search { state: &mut state, map, order: Order { demand, ..*order }, stream }.run();
+        let found = Search { state: &mut state, map, order: Order { demand, ..order }, stream }.run();
         match (&found, stream) {
             (Ok(_), _) => state.leases.count += order.holder as isize,
             (Err(_), Some(stream)) => state.streams.leave(stream),
@@ -68,7 +69,7 @@ impl Ordered {
     pub fn resize(&self, claimed: (Block, Kind), bytes: usize, keep: usize) -> Option<(Kind, usize)> {
         self.check_inherited().ok()?;
         let mut state = self.state.lock();
-        if state.uses.contains_key(&claimed.0.start) || StreamId::of_owner(claimed.0.owner).is_some() {
+        if state.uses.contains_key(&claimed.0.start) || StreamId::of_owner(claimed.0.owner()).is_some() {
             return None;
         }
         state.central.resize(claimed, bytes, keep, &self.sizing)

@@ -29,7 +29,7 @@ impl State {
 
     /// Frees a claimed block as soon as its uses allow.
     pub fn free(&mut self, map: &PageMap, block: Block) {
-        let own = StreamId::of_owner(block.owner).map(|stream| self.streams.fence(stream).timeline.id);
+        let own = StreamId::of_owner(block.owner()).map(|stream| self.streams.fence(stream).timeline.id);
         match self.uses.remove(&block.start).map(|uses| uses.end(own)) {
             Some(fences) if !fences.is_empty() => self.deferred.push(block, fences),
             _ => self.free_now(map, block),
@@ -41,7 +41,7 @@ impl State {
     }
 
     fn free_now(&mut self, map: &PageMap, block: Block) {
-        let stream = StreamId::of_owner(block.owner);
+        let stream = StreamId::of_owner(block.owner());
         let freed_an_extent = self.central.free(map, block, stream.map(|stream| self.streams.list(stream)));
         if let Some(stream) = stream {
             if freed_an_extent {

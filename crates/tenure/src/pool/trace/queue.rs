@@ -58,9 +58,9 @@ impl Queue {
 
     /// A free must be pushed before its address can be allocated again.
     #[inline]
-    pub fn push(&self, event: Event) {
+    pub fn push(&self, event: impl FnOnce() -> Event) {
         if self.accepting.load(Relaxed) {
-            self.push_slowly(event);
+            self.push_slowly(event());
         }
     }
 

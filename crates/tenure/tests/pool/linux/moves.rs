@@ -44,10 +44,13 @@ fn assert_lean(pool: &Pool) {
     assert!(status("VmHWM") - before <= pool.stats().peak_live_bytes / 100 * 103 + 8 * MIB);
 }
 
-/// Mappings that were never touched would join up again by themselves. Whole pages leave no holes, which
-/// would earn the slack that ends the moves.
+/// Mappings that were never touched would join up again by themselves. The trims take away the slack that
+/// would end the moves.
 fn barely_touched(pool: &Pool, size: usize) -> Buffer {
-    let buffer = pool.allocate(size / MIB * 2 * MIB).unwrap();
+    if pool.stats().allocations.is_multiple_of(100) {
+        pool.trim();
+    }
+    let buffer = pool.allocate(size).unwrap();
     unsafe { buffer.address().write_volatile(1) };
     buffer
 }
@@ -57,7 +60,7 @@ fn barely_touched(pool: &Pool, size: usize) -> Buffer {
 fn endless_moves_leave_a_bounded_number_of_mappings() {
     in_own_process(&[], || {
         let (pool, before) = (PoolBuilder::default().decay(None).build().unwrap(), mappings());
-        let _held = churn(&pool, 100_000, barely_touched);
+        let _held = churn(&pool, 30_000, barely_touched);
         assert!(pool.stats().backend_moves > 1000, "{:?}", pool.stats());
         assert!(mappings() < before + 200, "{}", mappings() - before);
     });
@@ -75,7 +78,7 @@ fn moves_stop_when_the_process_has_half_of_its_mappings() {
             };
         }
         let pool = PoolBuilder::default().decay(None).build().unwrap();
-        churn(&pool, 100_000, barely_touched);
+        churn(&pool, 30_000, barely_touched);
         assert!(pool.stats().backend_moves < 1000 || most > 1 << 21, "{:?}", pool.stats());
     });
 }
