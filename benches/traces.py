@@ -1,7 +1,8 @@
 """Replay traces through tenure and its peers: python3 benches/traces.py traces/*.csv
 
-Each cell is peak RSS ÷ peak live bytes, milliseconds for the warm steps, and nanoseconds to allocate
-and free. Each figure is the least of three rounds. Run `cargo build --release` first.
+Each cell is peak physical memory ÷ peak live bytes, milliseconds to the end of the first step and for the
+warm steps, and nanoseconds to allocate and free. Each figure is the least of three rounds. Needs root. Run
+`cargo build --release` first.
 """
 
 import json
@@ -24,10 +25,13 @@ def compare(trace: str) -> dict[str, peers.Figures]:
         report = json.loads(output)
         for label, run in zip(("tenure", name), report["runs"], strict=True):
             if label == name or name == "glibc":
-                memory = run["peak_rss_bytes"] / report["peak_live_bytes"]
-                rounds[label].append((memory, run["warm"]["seconds"] * 1e3, run["nanoseconds_per_pair"]))
+                physical = run["peak_physical_bytes"] or sys.exit("Measuring physical memory needs root.")
+                times = [run[part]["seconds"] * 1e3 for part in ("first_step", "warm")]
+                figures = (physical / report["peak_live_bytes"], *times, run["nanoseconds_per_pair"])
+                rounds[label].append(figures)
     return {name: peers.least(figures) for name, figures in rounds.items()}
 
 
 if __name__ == "__main__":
-    peers.print_table({Path(trace).stem: compare(trace) for trace in sys.argv[1:]}, "{:.2f}, {:.1f}, {:.0f}")
+    table = {Path(trace).stem: compare(trace) for trace in sys.argv[1:]}
+    peers.print_table(table, "{:.2f}, {:.0f}, {:.1f}, {:.0f}")

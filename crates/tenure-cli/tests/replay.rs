@@ -53,6 +53,11 @@ fn real_back_ends_touch_real_memory() {
         for (run, allocator) in report["runs"].as_array().unwrap().iter().zip(["tenure", "system"]) {
             assert_eq!(run["allocator"], allocator);
             assert!((7_000_000..16_000_000).contains(&run["peak_rss_bytes"].as_u64().unwrap()), "{run}");
+            if let Some(physical) = run["peak_physical_bytes"].as_u64() {
+                assert!((run["peak_rss_bytes"].as_u64().unwrap()..16_000_000).contains(&physical), "{run}");
+            }
+            let faults = |cost: &Value| cost["page_faults"].as_u64().unwrap();
+            assert!((1..faults(run)).contains(&faults(&run["first_step"])), "{run}");
             assert!(run["warm"]["page_faults"].as_u64().unwrap() > 0, "{run}");
         }
     }

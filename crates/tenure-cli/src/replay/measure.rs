@@ -14,6 +14,8 @@ use crate::progress::Progress;
 
 /// The rows after this many `step` rows are warm. The first usually ends the loading of a model.
 const COLD_STEPS: usize = 3;
+/// The rows up to this many `step` rows are the loading and the first iteration.
+const FIRST_STEPS: usize = 2;
 /// The calls alone are timed for this long, or for one pass.
 const CALL_TIME: Duration = Duration::from_millis(100);
 /// Reserved bytes are read at about this many rows.
@@ -24,9 +26,12 @@ pub struct Figures {
     pub allocator: String,
     /// Above what the process held before it began.
     pub peak_rss_bytes: Option<u64>,
+    /// The same, and what RSS hid at the end of the trace.
+    pub peak_physical_bytes: Option<u64>,
     #[serde(flatten)]
     pub whole: Cost,
-    /// `None` if the trace has too few steps.
+    /// Each is `None` if the trace has too few steps.
+    pub first_step: Option<Cost>,
     pub warm: Option<Cost>,
     pub nanoseconds_per_pair: Option<f64>,
     pub peak_reserved_bytes: Option<u64>,
@@ -103,11 +108,13 @@ pub fn run<A: Allocator>(
 
     let steps = program.events.iter().enumerate().filter(|(_, event)| **event == Event::Step);
     let allocates = |event: &Event| matches!(event, Event::Alloc(_));
+    let first_until = steps.clone().map(|(row, _)| row).nth(FIRST_STEPS - 1);
     let warm_from = steps
         .map(|(row, _)| row)
         .nth(COLD_STEPS - 1)
         .filter(|&row| program.events[row..].iter().any(allocates));
     let (cold, warm) = program.events.split_at(warm_from.unwrap_or(program.events.len()));
+    let (first, cold) = cold.split_at(first_until.unwrap_or(0));
     let mut touching_pass = |events: &[Event], done: usize| -> Result<Mark, Stop> {
         const ROWS_PER_UPDATE: usize = 256;
         for (index, chunk) in events.chunks(ROWS_PER_UPDATE).enumerate() {
@@ -116,14 +123,17 @@ pub fn run<A: Allocator>(
         }
         Ok(Mark::now(&blocks.allocator))
     };
-    let (start, warmed, end) =
-        (touching_pass(&[], 0)?, touching_pass(cold, 0)?, touching_pass(warm, cold.len())?);
+    let (start, started) = (touching_pass(&[], 0)?, touching_pass(first, 0)?);
+    let (warmed, end) = (touching_pass(cold, first.len())?, touching_pass(warm, first.len() + cold.len())?);
     let peak_rss_bytes =
         process::peak_resident_bytes().zip(resident).map(|(peak, before)| peak.saturating_sub(before));
+    let peak_rss_bytes = peak_rss_bytes.filter(|_| blocks.allocator.is_on_host());
 
     let figures = Figures {
         allocator: label.to_owned(),
-        peak_rss_bytes: peak_rss_bytes.filter(|_| blocks.allocator.is_on_host()),
+        peak_rss_bytes,
+        peak_physical_bytes: peak_rss_bytes.and_then(|rss| Some(rss + process::hidden_bytes()?)),
+        first_step: first_until.map(|_| started.since(&start)),
         whole: end.since(&start),
         warm: warm_from.map(|_| end.since(&warmed)),
         peak_reserved_bytes: blocks.allocator.peak_reserved_bytes(),

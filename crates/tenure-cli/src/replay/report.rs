@@ -25,9 +25,11 @@ pub struct Report<'a> {
 struct Run<'a> {
     allocator: &'a str,
     peak_rss_bytes: Option<u64>,
+    peak_physical_bytes: Option<u64>,
     peak_reserved_bytes: Option<u64>,
     #[serde(flatten)]
     whole: Cost,
+    first_step: Option<Cost>,
     warm: Option<Cost>,
     nanoseconds_per_pair: Option<f64>,
 }
@@ -43,8 +45,10 @@ impl<'a> Report<'a> {
         let run = |figures: &'a Figures| Run {
             allocator: &figures.allocator,
             peak_rss_bytes: figures.peak_rss_bytes,
+            peak_physical_bytes: figures.peak_physical_bytes,
             peak_reserved_bytes: figures.peak_reserved_bytes,
             whole: figures.whole,
+            first_step: figures.first_step,
             warm: figures.warm,
             nanoseconds_per_pair: figures.nanoseconds_per_pair,
         };
@@ -76,8 +80,10 @@ impl<'a> Report<'a> {
         let rows = [
             self.row("", |run| Some(run.allocator.to_owned())),
             self.row("peak RSS", |run| run.peak_rss_bytes.map(memory)),
+            self.row("peak physical", |run| run.peak_physical_bytes.map(memory)),
             self.row("peak reserved", |run| run.peak_reserved_bytes.map(memory)),
             self.row("time", |run| Some(time(run.whole))),
+            self.row("  to the first step's end", |run| run.first_step.map(time)),
             self.row("  in warm steps", |run| run.warm.map(time)),
             self.row("page faults", |run| run.peak_rss_bytes.and(run.whole.page_faults).map(count)),
             self.row("  in warm steps", |run| run.peak_rss_bytes.and(run.warm?.page_faults).map(count)),
