@@ -13,6 +13,7 @@ use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
 use crate::cuda::Stream;
 use crate::errors::OrRaise;
+use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::stats::Stats;
 use crate::trace_file;
 
@@ -23,8 +24,18 @@ pub struct Pool(pub tenure::Pool);
 #[pyfunction]
 pub fn default_pool() -> PyResult<Pool> {
     static DEFAULT: PyOnceLock<&tenure::Pool> = PyOnceLock::new();
-    let make = || Manager::global().configure(PoolBuilder::default().frugal(true).settings_from_env()?);
+    let make = || -> tenure::Result<_> {
+        let pool = Manager::global().configure(PoolBuilder::default().frugal(true).settings_from_env()?)?;
+        heed_limit(pool);
+        Ok(pool)
+    };
     Python::attach(|py| DEFAULT.get_or_try_init(py, make).map(|&pool| Pool(pool.clone())).or_raise())
+}
+
+fn heed_limit(pool: &tenure::Pool) {
+    if pool.place() == tenure::Place::Host && pool.limit().is_some() {
+        SMALL_ARRAYS.take_all();
+    }
 }
 
 #[pymethods]
@@ -106,7 +117,9 @@ impl Pool {
 
     #[setter]
     fn set_limit(&self, limit: Option<Size>) -> PyResult<()> {
-        self.0.set_limit(limit.map(|size| size.0)).or_raise()
+        self.0.set_limit(limit.map(|size| size.0)).or_raise()?;
+        heed_limit(&self.0);
+        Ok(())
     }
 
     fn __repr__(&self) -> String {

@@ -24,18 +24,16 @@ fn cost(bytes: usize) -> usize {
 }
 
 impl SmallArrays {
-    /// A trace should have every array.
+    /// A trace should have every array, and a limit must count them all.
     pub fn take_all(&self) {
         self.takes_all.store(true, Relaxed);
     }
 
-    /// Whether the pool takes a new array. A limit must count them all.
+    /// Whether the pool takes a new array.
     #[inline]
     pub fn admit(&self, bytes: usize) -> bool {
         let total = self.bytes.load(Relaxed) + cost(bytes);
-        let has_limit = || super::pool().is_ok_and(|pool| pool.limit().is_some());
-        let is_admitted =
-            bytes > LARGEST || total <= MOST_BYTES || self.takes_all.load(Relaxed) || has_limit();
+        let is_admitted = bytes > LARGEST || total <= MOST_BYTES || self.takes_all.load(Relaxed);
         if is_admitted {
             self.bytes.store(total, Relaxed);
         }

@@ -1,5 +1,6 @@
 //! Arenas that concurrent runs take in turn.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -77,7 +78,7 @@ struct State {
     /// How often the set has been cleared. An arena from before is not taken back.
     generation: u64,
     /// The threads that are parked until an arena is idle.
-    waiters: Vec<Thread>,
+    waiters: VecDeque<Thread>,
 }
 
 impl State {
@@ -145,9 +146,10 @@ impl Arenas {
             if left.is_zero() {
                 return Ok(None);
             }
-            state.waiters.push(thread::current());
+            state.waiters.push_back(thread::current());
             state.unlocked(|| thread::park_timeout(left));
-            state.waiters.retain(|waiter| waiter.id() != thread::current().id());
+            let this = thread::current().id();
+            state.waiters.retain(|waiter| waiter.id() != this);
         }
         let (arena, generation) = (Some(state.idle.pop().ok_or(Error::NoArenas)?), state.generation);
         Ok(Some(ArenaGuard { arena, set: self.clone(), generation, process: Process::current() }))
@@ -189,7 +191,9 @@ impl Drop for ArenaGuard {
             // A child has stopped counting the arenas that were in use.
             state.count += usize::from(self.process.check().is_err());
             state.idle.extend(self.arena.take());
-            state.wake_waiters();
+            if let Some(waiter) = state.waiters.pop_front() {
+                waiter.unpark();
+            }
         }
     }
 }

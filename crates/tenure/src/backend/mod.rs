@@ -110,7 +110,8 @@ pub unsafe trait Paging {
     /// It came from [`Paging::reserve`] with this size, and is not used again.
     unsafe fn unreserve(&self, at: NonNull<u8>, bytes: usize);
 
-    /// Puts memory behind addresses.
+    /// Puts memory behind addresses. After the error `AlreadyExists`, a pool takes them to be another
+    /// mapping's, and tries others.
     ///
     /// # Safety
     /// The range is reserved, uncommitted, and aligned to the base page at both ends.
@@ -153,6 +154,12 @@ pub unsafe trait Paging {
     /// The range is whole pages, committed and idle.
     unsafe fn set_inherited(&self, at: NonNull<u8>, bytes: usize, inherited: bool) {
         let _ = (at, bytes, inherited);
+    }
+
+    /// Only the crate's own back ends have this.
+    #[doc(hidden)]
+    fn residency(&self) -> Option<&dyn residency::Residency> {
+        None
     }
 }
 
@@ -198,4 +205,12 @@ impl Geometry {
     pub fn base_page(&self) -> usize {
         self.base_page
     }
+}
+
+/// Whether the back end is the crate's own for Linux, and so runs none of the application's code.
+pub(crate) fn is_host(backend: &dyn Backend) -> bool {
+    #[cfg(target_os = "linux")]
+    return (backend as &dyn Any).is::<Host>();
+    #[cfg(not(target_os = "linux"))]
+    false
 }

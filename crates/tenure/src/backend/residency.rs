@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::Backend;
-
 /// A paged back end whose committed memory becomes resident only as it is touched.
-pub(crate) trait Residency {
+///
+/// It is public only so that [`Paging`](super::Paging) can name it. No other crate can.
+pub trait Residency {
     /// Whether the system allows huge pages.
     fn has_huge_pages(&self) -> bool;
 
@@ -40,13 +40,4 @@ pub(crate) trait Residency {
 /// Whether so much of a range is resident that huge pages would waste little.
 pub(crate) fn is_dense(resident: usize, bytes: usize) -> bool {
     resident > 0 && resident >= bytes - bytes / 8
-}
-
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-pub(crate) fn residency(backend: &dyn Backend) -> Option<&dyn Residency> {
-    #[cfg(target_os = "linux")]
-    if let Some(host) = (backend as &dyn std::any::Any).downcast_ref::<super::Host>() {
-        return Some(host);
-    }
-    None
 }

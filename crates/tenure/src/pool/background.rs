@@ -6,7 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
-use crate::backend::residency::{Residency, residency};
+use crate::backend::residency::Residency;
+use crate::backend::{self, Paging};
 use crate::space::{DECAY_TICKS, is_worth_a_thread};
 
 /// How soon the thread notices that its pool is gone.
@@ -44,10 +45,12 @@ impl Background {
     pub fn start(pool: Weak<Engine>) {
         let Some(engine) = pool.upgrade() else { return };
         let Some(decay) = engine.config.decay else { return };
-        if !is_worth_a_thread(residency(&*engine.backend).and_then(Residency::address_limit)) {
+        if !is_worth_a_thread(
+            engine.backend.paging().and_then(Paging::residency).and_then(Residency::address_limit),
+        ) {
             return;
         }
-        let wants_promotion = engine.config.promotes();
+        let wants_promotion = engine.config.promotes() && backend::is_host(&*engine.backend);
         let run = move || {
             // Promotion opens a file, which must not disturb a program that closes or numbers its own.
             let promotes = wants_promotion && crate::sys::thread::leave_descriptors();
@@ -74,7 +77,7 @@ impl Background {
             self.decay_due = Instant::now().checked_add(self.tick);
         }
         let mut dues = [self.decay_due, None, None];
-        if let Some(residency) = residency(&*engine.backend) {
+        if let Some(residency) = engine.backend.paging().and_then(Paging::residency) {
             dues[1] = self.offer(engine);
             dues[2] = self.promotion.as_mut().map(|promotion| promotion.step(engine, residency));
         }

@@ -55,7 +55,8 @@ impl PoolBuilder {
 
     /// Gives back memory that has been idle this long, and at the latest half as long again: 10 ms
     /// or more, and by default 10 s. That takes a thread, which starts once the pool holds more
-    /// than 4 MiB. With `None` the pool never starts one.
+    /// than 4 MiB. The same thread offers idle pages to the system and makes full base pages huge.
+    /// With `None`, or under a limit on addresses below 2 GiB, the pool never starts one.
     pub fn decay(self, idle: Option<Duration>) -> Self {
         Self { settings: Settings { decay: idle, ..self.settings }, ..self }
     }

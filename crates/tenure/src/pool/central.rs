@@ -173,7 +173,7 @@ impl Central {
         Some((resized, self.sizes(block, resized).1))
     }
 
-    /// True once every thread's counts are in the tally.
+    /// The figures are right once every thread's counts are in the tally.
     pub fn stats(&self) -> Stats {
         let (tally, source) = (&self.tally, self.space.source());
         Stats {

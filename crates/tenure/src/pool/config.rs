@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::page_map::{CACHEABLE_LIMIT, Kind, LARGE};
 use crate::backend::Backend;
-use crate::backend::residency::{Residency, residency};
 use crate::space::classes::{Class, GRANULE, MAX_SLOT};
 use crate::space::{Policy, Supply};
 use crate::{Error, Place, Result};
@@ -60,7 +59,7 @@ impl Config {
             supply: match backend.paging().filter(|_| pooling) {
                 Some(paging) => Supply::Pages {
                     geometry: paging.geometry(),
-                    huge: huge_pages && residency(backend).is_some_and(Residency::has_huge_pages),
+                    huge: huge_pages && paging.residency().is_none_or(|residency| residency.has_huge_pages()),
                 },
                 None => Supply::Regions { chunk: cache_limit.min(2 << 20) / GRANULE * GRANULE },
             },

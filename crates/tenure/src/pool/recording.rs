@@ -38,6 +38,8 @@ impl Recording {
     }
 
     /// Ends the trace. Returns the first error or panic in writing it, which never disturbs the pool.
+    ///
+    /// This and the drop wait for the writer, so the caller must not hold a lock that it needs.
     pub fn finish(mut self) -> io::Result<()> {
         self.writer.take().map_or(Ok(()), Writer::finish)
     }

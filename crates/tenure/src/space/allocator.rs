@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use super::demand::{Demand, Effort, Placement};
 use super::extents::{ExtentId, Extents, ListId};
-use super::paged::{self, Growth, Pages, purge};
-use super::regions::{self, Regions};
+use super::memory::{Memory, Supply};
+use super::paged::purge;
 use super::retention::{LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit};
 use super::source::Source;
 use crate::Shortage;
-use crate::backend::{Backend, Geometry};
+use crate::backend::Backend;
 
 /// How many holes of about the right size are tried before a larger one is split.
 const TRIES: usize = 8;
@@ -21,21 +21,6 @@ const TRIES: usize = 8;
 const PATIENT_TRIES: usize = 256;
 /// How many records one batch of decay looks at.
 const DECAY_BATCH: ExtentId = 512;
-
-/// How a space gets memory from its back end.
-#[derive(Clone, Copy)]
-pub(crate) enum Supply {
-    /// With `huge`, pages that are used densely may be huge ones.
-    Pages { geometry: Geometry, huge: bool },
-    /// The smallest blocks share regions of `chunk` bytes.
-    Regions { chunk: usize },
-}
-
-#[expect(clippy::large_enum_variant, reason = "a box would cost each free a load")]
-enum Memory {
-    Paged(Pages),
-    Regions(Regions),
-}
 
 pub(crate) struct Space {
     extents: Extents,
@@ -47,17 +32,10 @@ pub(crate) struct Space {
 
 impl Space {
     pub fn new(backend: Arc<dyn Backend>, supply: Supply, policy: Policy) -> Option<Self> {
-        let source = Source::new(backend);
-        let is_paged = matches!(supply, Supply::Pages { .. });
-        let retention = Retention::new(policy, is_paged, is_paged && source.residency().is_some());
-        let (extents, memory) = match supply {
-            Supply::Pages { geometry, huge } => {
-                (Extents::new(1, Some(geometry.page))?, Memory::Paged(Pages::new(source, geometry, huge)))
-            }
-            Supply::Regions { chunk } => {
-                (Extents::new(regions::BANDS, None)?, Memory::Regions(Regions::new(source, chunk)))
-            }
-        };
+        let memory = Memory::new(Source::new(backend), supply);
+        let (extents, is_paged) =
+            (Extents::new(memory.idle_list_count(), memory.page())?, memory.page().is_some());
+        let retention = Retention::new(policy, is_paged, is_paged && memory.source().residency().is_some());
         Some(Self { extents, memory, retention, used: 0 })
     }
 
@@ -68,22 +46,16 @@ impl Space {
 
     #[inline]
     pub fn source(&self) -> &Source {
-        match &self.memory {
-            Memory::Paged(pages) => &pages.source,
-            Memory::Regions(regions) => &regions.source,
-        }
+        self.memory.source()
     }
 
     pub fn source_mut(&mut self) -> &mut Source {
-        match &mut self.memory {
-            Memory::Paged(pages) => &mut pages.source,
-            Memory::Regions(regions) => &mut regions.source,
-        }
+        self.memory.source_mut()
     }
 
     /// The size of a page, if there are pages.
     pub fn page(&self) -> Option<usize> {
-        if let Memory::Paged(pages) = &self.memory { Some(pages.geometry.page) } else { None }
+        self.memory.page()
     }
 
     pub fn limit(&self) -> usize {
@@ -118,7 +90,7 @@ impl Space {
     /// Gives a new block fresh memory unless `zeros` is all of it. Returns the part that is then zero.
     #[cold]
     fn renew(&mut self, id: ExtentId, dense: bool, zeros: Range<usize>) -> Range<usize> {
-        let (Memory::Paged(pages), block) = (&mut self.memory, &mut self.extents[id]) else { return zeros };
+        let (Some(pages), block) = (self.memory.pages(), &mut self.extents[id]) else { return zeros };
         if zeros == block.range() {
             return zeros;
         }
@@ -129,13 +101,9 @@ impl Space {
     #[inline(always)]
     fn reuse(&mut self, demand: &Demand, effort: Effort) -> Option<Placement> {
         let Demand { size, align, .. } = *demand;
-        let idle = match self.memory {
-            Memory::Paged(_) => ListId::IDLE,
-            Memory::Regions(_) => regions::list_for(size),
-        };
         let (id, start) = match demand.private.and_then(|list| self.private_fit(list, demand, effort)) {
             Some(fit) => fit,
-            None => self.extents.best_fit(idle, size, align, TRIES)?,
+            None => self.extents.best_fit(self.memory.list_for(size), size, align, TRIES)?,
         };
         let start =
             if self.extents.prefers_end(id) { (self.extents[id].end - size) & !(align - 1) } else { start };
@@ -144,12 +112,8 @@ impl Space {
 
     #[inline(never)]
     fn private_fit(&self, list: ListId, demand: &Demand, effort: Effort) -> Option<(ExtentId, usize)> {
-        self.extents.best_fit(
-            list,
-            demand.size,
-            demand.align,
-            if effort == Effort::Reuse { TRIES } else { PATIENT_TRIES },
-        )
+        let tries = if effort == Effort::Reuse { TRIES } else { PATIENT_TRIES };
+        self.extents.best_fit(list, demand.size, demand.align, tries)
     }
 
     #[cold]
@@ -168,19 +132,9 @@ impl Space {
         }
         self.heed_address_limit();
         let pressure = self.pressure(demand.size, demand.private, effort);
-        let (extents, retention) = (&mut self.extents, &mut self.retention);
-        let (id, start, needs_review) = match &mut self.memory {
-            Memory::Paged(pages) => {
-                let room = Growth { extents, pages, retention, pressure }.for_block(demand)?;
-                (room.id, room.start, room.is_fresh)
-            }
-            Memory::Regions(regions) => {
-                let id = regions.grow(extents, retention, demand, pressure)?;
-                (id, extents[id].start, false)
-            }
-        };
-        let placement = self.take(id, start..start + demand.size);
-        self.extents[id].needs_review = needs_review;
+        let room = self.memory.grow(&mut self.extents, &mut self.retention, demand, pressure)?;
+        let placement = self.take(room.id, room.start..room.start + demand.size);
+        self.extents[room.id].needs_review = room.is_fresh;
         Ok(placement)
     }
 
@@ -204,40 +158,20 @@ impl Space {
     /// Frees a used extent onto a private list, or else makes it idle.
     #[inline(always)]
     pub fn free(&mut self, id: ExtentId, private: Option<ListId>) {
-        let (block, needs_review) = (self.extents[id].range(), self.extents[id].needs_review);
-        self.used -= block.len();
-        let idle = self.note_use(id);
-        self.extents.coalesce(id, private.unwrap_or(idle));
-        match &mut self.memory {
-            _ if private.is_some() => {}
-            Memory::Paged(pages) if needs_review => pages.review(&mut self.extents, id, block),
-            Memory::Paged(_) => {}
-            Memory::Regions(regions) => regions.note_idle(&self.extents, id),
+        let extent = &self.extents[id];
+        let (list, to_review) =
+            (private.unwrap_or(self.memory.idle_list(extent)), extent.needs_review.then(|| extent.range()));
+        self.used -= extent.len();
+        self.memory.note_use(extent);
+        self.extents.coalesce(id, list);
+        if private.is_none() {
+            self.memory.note_idle(&mut self.extents, id, to_review);
         }
         self.release_surplus();
     }
 
-    /// Notes that an extent was in use until now. Returns the list that it is on when idle.
-    #[inline(always)]
-    fn note_use(&mut self, id: ExtentId) -> ListId {
-        let extent = &self.extents[id];
-        match &mut self.memory {
-            Memory::Paged(pages) => pages.note_use(extent.region, extent.range()),
-            Memory::Regions(regions) => regions.note_use(extent),
-        }
-        self.idle_list(id)
-    }
-
-    #[inline(always)]
-    fn idle_list(&self, id: ExtentId) -> ListId {
-        match &self.memory {
-            Memory::Paged(_) => ListId::IDLE,
-            Memory::Regions(regions) => regions.idle_list(&self.extents[id]),
-        }
-    }
-
     pub fn idle_lists(&self) -> impl Iterator<Item = ListId> + use<> {
-        (0..if self.page().is_some() { 1 } else { regions::BANDS }).map(ListId::idle)
+        (0..self.memory.idle_list_count()).map(ListId::idle)
     }
 
     #[inline]
@@ -254,8 +188,8 @@ impl Space {
         }
         // The record is reserved before the extent is freed, so the block cannot be lost.
         if end < old.end && self.extents.make_room() {
-            let idle = self.note_use(id);
-            self.extents.coalesce(id, idle);
+            self.memory.note_use(&old);
+            self.extents.coalesce(id, self.memory.idle_list(&old));
             self.extents.split(id, old.start..end);
             self.extents[id].needs_review = old.needs_review;
             self.used -= old.end - end;
@@ -265,17 +199,8 @@ impl Space {
     }
 
     fn extend(&mut self, id: ExtentId, added: Range<usize>) -> bool {
-        let (next, idle) = (self.extents[id].after, self.idle_list(id));
         let pressure = self.pressure(added.len(), None, Effort::Grow);
-        let (extents, retention) = (&mut self.extents, &mut self.retention);
-        let holder = match &mut self.memory {
-            Memory::Paged(pages) => Growth { extents, pages, retention, pressure }
-                .for_range(next, added.clone())
-                .map(|room| room.id),
-            Memory::Regions(_) => {
-                Some(next).filter(|_| extents[next].list == idle && extents[next].end >= added.end)
-            }
-        };
+        let holder = self.memory.extend(&mut self.extents, &mut self.retention, id, added.end, pressure);
         let Some(holder) = holder.filter(|_| self.extents.make_room()) else { return false };
         self.take(holder, added);
         self.retention.note_use(self.used);
@@ -304,10 +229,11 @@ impl Space {
 
     #[cold]
     fn purge(&mut self) {
-        let released = self.release_idle(self.surplus()[0]);
+        let [pages, _] = self.surplus();
+        let released = self.memory.release_idle(&mut self.extents, pages);
         self.retention.note_release(Unit::Pages, released);
         let [_, holes] = self.surplus();
-        if let Memory::Paged(pages) = &mut self.memory
+        if let Some(pages) = self.memory.pages()
             && holes > 0
         {
             let released = purge::holes(&mut self.extents, pages, holes);
@@ -315,14 +241,6 @@ impl Space {
             if released < holes {
                 self.retention.note_small_holes(holes - released);
             }
-        }
-    }
-
-    /// Releases whole idle pages or regions until `bytes` are gone. Returns how many are.
-    fn release_idle(&mut self, bytes: usize) -> usize {
-        match &mut self.memory {
-            Memory::Paged(pages) => purge::idle_pages(&mut self.extents, pages, bytes),
-            Memory::Regions(regions) => regions.release_idle(&mut self.extents, bytes),
         }
     }
 
@@ -343,27 +261,24 @@ impl Space {
         let (Some(page), Some(residency)) = (self.page(), self.source().residency()) else { return };
         let (process_peak, peak_committed) = (residency.process_peak(), self.source().peak_committed);
         let displaced = self.retention.displaced(process_peak, peak_committed, page);
-        self.release_idle(displaced);
+        self.memory.release_idle(&mut self.extents, displaced);
         self.heed_address_limit();
         self.release_surplus();
-        if let Memory::Paged(pages) = &mut self.memory {
+        if let Some(pages) = self.memory.pages() {
             pages.offer_idle(&self.extents);
         }
     }
 
     /// Releases every idle page or region, and starts the retention budget again.
     pub fn trim_whole(&mut self) {
-        match &mut self.memory {
-            Memory::Paged(pages) => purge::all_pages(&mut self.extents, pages),
-            Memory::Regions(regions) => drop(regions.release_idle(&mut self.extents, usize::MAX)),
-        }
+        self.memory.release_all_idle(&mut self.extents);
         self.retention.reset(self.used);
     }
 
     /// The same, and the holes in partly used pages too.
     pub fn trim(&mut self) {
         self.trim_whole();
-        if let Memory::Paged(pages) = &mut self.memory {
+        if let Some(pages) = self.memory.pages() {
             purge::all_holes(&mut self.extents, pages);
         }
     }
@@ -371,27 +286,14 @@ impl Space {
     /// Begins a tick of decay. [`Space::decay`] then releases what has become due.
     pub fn tick(&mut self) {
         self.retention.tick(self.used);
-        match &mut self.memory {
-            Memory::Paged(pages) => pages.epoch.advance(),
-            Memory::Regions(regions) => regions.epoch.advance(),
-        }
+        self.memory.tick();
     }
 
     /// Releases the idle memory that is due to decay, in a batch of extents from a number on, 0 at first.
     /// Returns where the next batch starts, if there is one.
     pub fn decay(&mut self, from: ExtentId) -> Option<ExtentId> {
         let (before, end) = (self.source().committed, self.extents.ids().end.min(from + DECAY_BATCH));
-        for id in from..end {
-            if self.extents[id].is_free() && self.extents[id].list == self.idle_list(id) {
-                match &mut self.memory {
-                    Memory::Paged(pages) => purge::stale(&mut self.extents, pages, id),
-                    Memory::Regions(regions) => regions.decay(&mut self.extents, id),
-                }
-            }
-        }
-        if let Memory::Paged(pages) = &mut self.memory {
-            pages.unreserve_empty(&mut self.extents);
-        }
+        self.memory.decay(&mut self.extents, from..end);
         self.retention.note_decay(before - self.source().committed);
         (end < self.extents.ids().end).then_some(end)
     }
@@ -423,16 +325,16 @@ impl Space {
     }
 
     fn transfer_part(&mut self, id: ExtentId, part: Range<usize>, private: Option<ListId>) {
-        self.extents.transfer(id, part, private.unwrap_or(self.idle_list(id)));
-        if let (None, Memory::Regions(regions)) = (private, &mut self.memory) {
-            regions.note_idle(&self.extents, id);
+        self.extents.transfer(id, part, private.unwrap_or(self.memory.idle_list(&self.extents[id])));
+        if private.is_none() {
+            self.memory.note_idle(&mut self.extents, id, None);
         }
     }
 
     /// Moves all of a private list to another, which counts as a use.
     pub fn merge_lists(&mut self, from: ListId, to: ListId) {
         while let Some(id) = { self.extents.ascending(from, 0).next() } {
-            self.note_use(id);
+            self.memory.note_use(&self.extents[id]);
             self.transfer(id, Some(to));
         }
     }
@@ -440,10 +342,7 @@ impl Space {
     /// Makes idle those parts of an extent on a private list that are due to decay.
     pub fn idle_stale_parts(&mut self, mut id: ExtentId, list: ListId) {
         while self.extents[id].list == list {
-            let part = match &self.memory {
-                Memory::Paged(pages) => pages.stale_part(&self.extents, id),
-                Memory::Regions(regions) => regions.stale_part(&self.extents[id]),
-            };
+            let part = self.memory.stale_part(&self.extents, id);
             if part.is_empty() || !self.extents.make_room() {
                 return;
             }
@@ -465,10 +364,7 @@ impl Space {
         if self.extents.best_fit(list, demand.size, demand.align, PATIENT_TRIES).is_some() {
             return false;
         }
-        let missing = match &self.memory {
-            Memory::Paged(pages) => paged::missing_bytes(&self.extents, pages, demand),
-            Memory::Regions(_) => demand.size,
-        };
+        let missing = self.memory.missing_bytes(&self.extents, demand);
         let pressure = self.pressure(demand.size, demand.private, Effort::Grow);
         let idle: usize = self.idle_lists().map(|list| self.extents.whole_bytes(list)).sum();
         self.retention.to_recycle(self.source().committed + missing, pressure) > idle
@@ -479,9 +375,6 @@ impl Space {
     pub fn validate(&self) {
         assert_eq!(self.extents.validate(), self.used);
         assert!(self.used <= self.source().committed && self.source().committed <= self.limit());
-        match &self.memory {
-            Memory::Paged(pages) => pages.validate(&self.extents),
-            Memory::Regions(regions) => regions.validate(&self.extents),
-        }
+        self.memory.validate(&self.extents);
     }
 }

@@ -36,3 +36,11 @@ pub(crate) struct Placement {
     /// A part of the block that is known to be zero.
     pub zeros: Range<usize>,
 }
+
+/// A free extent that holds a block's addresses, all committed.
+pub(super) struct Room {
+    pub id: ExtentId,
+    pub start: usize,
+    /// Some of its pages are new.
+    pub is_fresh: bool,
+}

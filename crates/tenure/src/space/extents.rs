@@ -51,7 +51,7 @@ pub(crate) struct Extent {
     pub(super) region: u32,
     bin: Bin,
     pub list: ListId,
-    /// While used: its pages are new or may have been split, so that its free has something to teach.
+    /// While used: its pages are new or may have been split, so its free should check how they were used.
     pub(super) needs_review: bool,
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod classes;
 mod demand;
 mod extents;
 mod free_list;
+mod memory;
 mod paged;
 mod ranges;
 mod regions;
@@ -14,8 +15,9 @@ pub(crate) mod source;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use allocator::{Space, Supply};
+pub(crate) use allocator::Space;
 pub(crate) use demand::{Demand, Effort};
 pub(crate) use extents::{ExtentId, ID_BITS, ListId};
+pub(crate) use memory::Supply;
 pub(crate) use retention::{DECAY_TICKS, Policy, is_worth_a_thread};
 pub(crate) use slabs::{SlabId, Slabs, Slot};

@@ -143,9 +143,14 @@ impl Regions {
         before - self.source.committed
     }
 
-    /// Releases an idle extent if it is a whole region and due to decay.
+    /// Releases an extent if it is a whole region, idle and due to decay.
     pub fn decay(&mut self, extents: &mut Extents, id: ExtentId) {
-        if extents[id].is_whole_region() && !self.stale_part(&extents[id]).is_empty() {
+        let extent = &extents[id];
+        if extent.is_free()
+            && extent.list == self.idle_list(extent)
+            && extent.is_whole_region()
+            && !self.stale_part(extent).is_empty()
+        {
             self.release(extents, id);
         }
     }

@@ -41,9 +41,10 @@ impl Margin {
 /// Holes fault a base page at a time when they are needed again, so a lower ceiling costs far more
 /// time than it saves memory.
 const CEILING: Margin = Margin { share: 35, bytes: 4224 << 10 };
-/// Where holes keep faulting in again all the same, the ceiling rises: by a byte for each so many
-/// that they earn beyond the peak, and by at most a share of the peak.
+/// Some programs fragment so much that holes keep faulting in again. Those refaults earn a budget, and
+/// once that passes the peak of use, each this many further bytes raise the ceiling by one.
 const EARNED_PER_CEILING_BYTE: usize = 24;
+/// It rises by at most this share of the peak.
 const MOST_CEILING_SHARE: usize = 6;
 /// The ceiling of a frugal pool, while it has time to spare.
 const FRUGAL_CEILING: Margin = Margin { share: 200, bytes: 512 << 10 };

@@ -12,7 +12,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::Shortage;
-use crate::backend::residency::{Residency, residency};
+use crate::backend::residency::Residency;
 use crate::backend::{Backend, Paging};
 use crate::sys::poison;
 
@@ -83,7 +83,7 @@ impl Source {
     }
 
     pub fn residency(&self) -> Option<&dyn Residency> {
-        residency(&*self.backend)
+        guarded(|| Ok(self.backend.paging().and_then(Paging::residency))).ok().flatten()
     }
 
     /// Zero where the back end cannot tell.

@@ -64,6 +64,7 @@ fn members() -> &'static Lock<Vec<Enrolled>> {
     let members = MEMBERS.get_or_init(|| Box::new(Lock::new(Vec::new())));
     static INSTALLED: OnceBox<()> = OnceBox::new();
     INSTALLED.get_or_init(|| {
+        gate();
         install_handlers();
         Box::new(())
     });
@@ -81,23 +82,14 @@ pub(crate) fn enrol<M: Member>(member: &Arc<M>) {
 /// No fork happens while this is held. It is for short uses of a lock that is too common to enrol, and
 /// no pool may be called meanwhile.
 pub(crate) fn postpone() -> Guard<'static, ()> {
-    static GATE: OnceBox<Arc<Lock<()>>> = OnceBox::new();
-    let make = || {
-        let gate = Arc::new(Lock::new(()));
-        enrol(&gate);
-        Box::new(gate)
-    };
-    GATE.get_or_init(make).lock()
+    members();
+    gate().lock()
 }
 
-impl Member for Lock<()> {
-    fn freeze(&self) {
-        self.hold();
-    }
-
-    fn thaw(&self, _: Side) {
-        drop(self.resume());
-    }
+/// It is taken after every member's locks.
+fn gate() -> &'static Lock<()> {
+    static GATE: OnceBox<Lock<()>> = OnceBox::new();
+    GATE.get_or_init(|| Box::new(Lock::new(())))
 }
 
 #[cfg(unix)]
@@ -126,6 +118,7 @@ extern "C" fn freeze() {
                 member.freeze();
             }
         }
+        gate().hold();
         members.suspend();
     }
 }
@@ -134,6 +127,7 @@ fn thaw(side: Side) {
     if DEPTH.replace(DEPTH.get() - 1) == 1
         && let Some(mut members) = MEMBERS.get().and_then(Lock::resume)
     {
+        drop(gate().resume());
         for member in members.iter().filter_map(|enrolled| enrolled.frozen.as_ref()) {
             member.thaw(side);
         }

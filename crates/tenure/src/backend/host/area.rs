@@ -1,4 +1,4 @@
-//! One reservation, and how each of its pages is mapped.
+//! The area of one reservation, and how each of its pages is mapped.
 //!
 //! A page is mapped while any of it is committed. Its settings change only as a whole, so that it stays
 //! in one mapping and can move. The callers of these methods vouch for what [`Paging`] requires.
@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use super::mappings;
 use super::process::PageTable;
-use super::syscalls::{self, PAGE, Pages};
+use super::syscalls::{self, Mapped, PAGE};
 use super::zones::Zone;
 use crate::backend::residency::is_dense;
 use crate::sys::Records;
@@ -43,7 +43,7 @@ impl Page {
     }
 }
 
-pub(super) struct Reservation {
+pub(super) struct Area {
     pub range: Range<usize>,
     /// Without a zone, the addresses are held by a mapping with no access.
     zone: Option<Zone>,
@@ -51,7 +51,7 @@ pub(super) struct Reservation {
     pages: Records<Page>,
 }
 
-impl Reservation {
+impl Area {
     pub fn new(bytes: usize) -> io::Result<Self> {
         let zone = Zone::claim(bytes);
         let start = match &zone {
@@ -76,9 +76,9 @@ impl Reservation {
         page.start.max(range.start)..page.end.min(range.end)
     }
 
-    fn memory(&self, indices: &Range<usize>) -> Pages {
+    fn memory(&self, indices: &Range<usize>) -> Mapped {
         // SAFETY: the pages are ours, and each caller destroys only what is idle.
-        unsafe { Pages::new(self.addresses(indices)) }
+        unsafe { Mapped::new(self.addresses(indices)) }
     }
 
     /// Acts on each run of pages that have the same key.
@@ -196,7 +196,7 @@ impl Reservation {
     /// Frees the idle part of a page whose rest may be in use.
     fn discard_part(&mut self, idle: &Range<usize>, index: usize) -> io::Result<()> {
         // SAFETY: the part is idle.
-        let part = unsafe { Pages::new(self.part(idle, index)) };
+        let part = unsafe { Mapped::new(self.part(idle, index)) };
         if self.pages[index].mapping == Mapping::Huge {
             // Or the kernel would soon make it whole again.
             if mappings::make_room(2) {
@@ -236,7 +236,7 @@ impl Reservation {
         &mut self.pages[indices]
     }
 
-    /// Moves pages here. Their records and [`Reservation::note_departure`] must follow.
+    /// Moves pages here. Their records and [`Area::note_departure`] must follow.
     ///
     /// # Safety
     /// As for [`Paging::move_pages`](crate::backend::Paging::move_pages).
@@ -244,7 +244,7 @@ impl Reservation {
         self.map(&to, None)?;
         let indices = self.indices(&to);
         // SAFETY: the pages are idle.
-        let moved = unsafe { Pages::new(from) }.move_to(&self.memory(&indices));
+        let moved = unsafe { Mapped::new(from) }.move_to(&self.memory(&indices));
         if moved.is_err() {
             // The kernel may have unmapped the target. Unless we can map it anew, we cannot tell whose it is.
             if syscalls::map_unless_taken(to, syscalls::ACCESS).is_ok() {

@@ -24,8 +24,10 @@ pub(super) fn make_room(mappings: usize) -> bool {
         return false;
     }
     let room = maximum().unwrap_or(USUAL_MAXIMUM) / 3 - count().unwrap_or(0) - cost;
-    ALLOWANCE.store(room.max(-1), Relaxed);
-    room >= 0
+    // A little room would only bring the next count soon.
+    let has_room = room >= FIRST_COUNT_AFTER;
+    ALLOWANCE.store(if has_room { room } else { -1 }, Relaxed);
+    has_room
 }
 
 fn maximum() -> Option<isize> {

@@ -1,8 +1,8 @@
 //! Host memory straight from Linux.
 
+mod area;
 mod mappings;
 mod process;
-mod reservation;
 mod syscalls;
 mod zeroing;
 mod zones;
@@ -19,9 +19,9 @@ use crate::Place;
 use crate::sys::Records;
 use crate::sys::fork::{self, Side};
 use crate::sys::lock::Lock;
+use area::Area;
 use process::PageTable;
-use reservation::Reservation;
-use syscalls::{Moves, PAGE, Pages, base_page};
+use syscalls::{Mapped, Moves, PAGE, base_page};
 
 /// How many pages one step of promotion may look at.
 const PAGES_PER_STEP: usize = 32;
@@ -29,18 +29,19 @@ const PAGES_PER_STEP: usize = 32;
 /// Host memory from Linux: huge pages, and pages that move without a copy. Only committed pages are
 /// mapped, so `ulimit -v` and other limits see no more than the pool holds.
 ///
-/// It still works where the kernel refuses huge pages or moves.
+/// It still works where the kernel refuses huge pages or moves. A reservation belongs to the `Host` that
+/// made it.
 pub struct Host {
     /// In the order of their addresses.
-    reservations: Arc<Lock<Records<Reservation>>>,
+    areas: Arc<Lock<Records<Area>>>,
 }
 
 impl Host {
     /// The back end.
     pub fn new() -> Self {
-        let reservations = Arc::new(Lock::new(Records::new_in(System)));
-        fork::enrol(&reservations);
-        Self { reservations }
+        let areas = Arc::new(Lock::new(Records::new_in(System)));
+        fork::enrol(&areas);
+        Self { areas }
     }
 }
 
@@ -56,13 +57,13 @@ impl fmt::Debug for Host {
     }
 }
 
-/// The index of the reservation that an address lies in, or else of the next.
-fn index_of(reservations: &[Reservation], address: usize) -> usize {
-    reservations.partition_point(|reservation| reservation.range.end <= address)
+/// The index of the area that an address lies in, or else of the next.
+fn index_of(areas: &[Area], address: usize) -> usize {
+    areas.partition_point(|area| area.range.end <= address)
 }
 
-fn holder<'a>(reservations: &'a mut [Reservation], range: &Range<usize>) -> &'a mut Reservation {
-    &mut reservations[index_of(reservations, range.start)]
+fn holder<'a>(areas: &'a mut [Area], range: &Range<usize>) -> &'a mut Area {
+    &mut areas[index_of(areas, range.start)]
 }
 
 fn range(at: NonNull<u8>, bytes: usize) -> Range<usize> {
@@ -71,20 +72,20 @@ fn range(at: NonNull<u8>, bytes: usize) -> Range<usize> {
 
 /// # Safety
 /// As for [`Paging::move_pages`].
-unsafe fn move_range(reservations: &mut [Reservation], from: Range<usize>, to: Range<usize>) -> bool {
+unsafe fn move_range(areas: &mut [Area], from: Range<usize>, to: Range<usize>) -> bool {
     // Each page may be a mapping, and each range may split the one that it lies in.
     if !mappings::make_room(from.len() / PAGE + 4) {
         return false;
     }
     // SAFETY: the caller's promise is the same.
-    if unsafe { holder(reservations, &to).receive(from.clone(), to.clone()) }.is_err() {
+    if unsafe { holder(areas, &to).receive(from.clone(), to.clone()) }.is_err() {
         return false;
     }
     for index in 0..from.len() / PAGE {
-        holder(reservations, &to).records(&to)[index] = holder(reservations, &from).records(&from)[index];
+        holder(areas, &to).records(&to)[index] = holder(areas, &from).records(&from)[index];
     }
     // SAFETY: they have just moved.
-    unsafe { holder(reservations, &from).note_departure(from) };
+    unsafe { holder(areas, &from).note_departure(from) };
     true
 }
 
@@ -107,7 +108,7 @@ unsafe impl Backend for Host {
         let region = syscalls::reserve(bytes, layout.align())?;
         // SAFETY: the mapping is new, and is given up if it cannot be used.
         unsafe {
-            if let Err(error) = Pages::at(region, bytes).allow_access() {
+            if let Err(error) = Mapped::at(region, bytes).allow_access() {
                 self.release(region, layout);
                 return Err(error);
             }
@@ -121,7 +122,7 @@ unsafe impl Backend for Host {
 
     unsafe fn release(&self, region: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller gives up the region.
-        let _ = unsafe { Pages::at(region, layout.size()) }.unmap();
+        let _ = unsafe { Mapped::at(region, layout.size()) }.unmap();
     }
 
     unsafe fn zero(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
@@ -143,44 +144,44 @@ unsafe impl Paging for Host {
     }
 
     fn reserve(&self, bytes: usize) -> io::Result<NonNull<u8>> {
-        let mut reservations = self.reservations.lock();
-        reservations.try_reserve(1).or(Err(io::ErrorKind::OutOfMemory))?;
-        let reservation = Reservation::new(bytes)?;
-        let Range { start, end } = reservation.range;
-        let index = index_of(&reservations, start);
+        let mut areas = self.areas.lock();
+        areas.try_reserve(1).or(Err(io::ErrorKind::OutOfMemory))?;
+        let area = Area::new(bytes)?;
+        let Range { start, end } = area.range;
+        let index = index_of(&areas, start);
         // A kernel that has run out of other addresses may choose some in a zone.
-        if reservations.get(index).is_some_and(|next| next.range.start < end) {
+        if areas.get(index).is_some_and(|next| next.range.start < end) {
             // SAFETY: it is new.
-            unsafe { reservation.unreserve() };
+            unsafe { area.unreserve() };
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        reservations.insert(index, reservation);
+        areas.insert(index, area);
         NonNull::new(ptr::with_exposed_provenance_mut(start)).ok_or(io::ErrorKind::OutOfMemory.into())
     }
 
     unsafe fn unreserve(&self, at: NonNull<u8>, _: usize) {
-        let mut reservations = self.reservations.lock();
-        let index = index_of(&reservations, at.addr().get());
+        let mut areas = self.areas.lock();
+        let index = index_of(&areas, at.addr().get());
         // SAFETY: the caller gives up the reservation.
-        unsafe { reservations.remove(index).unreserve() }
+        unsafe { areas.remove(index).unreserve() }
     }
 
     unsafe fn commit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
         let range = range(at, bytes);
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.reservations.lock(), &range).commit(range, true) }
+        unsafe { holder(&mut self.areas.lock(), &range).commit(range, true) }
     }
 
     unsafe fn commit_sparse(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
         let range = range(at, bytes);
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.reservations.lock(), &range).commit(range, false) }
+        unsafe { holder(&mut self.areas.lock(), &range).commit(range, false) }
     }
 
     unsafe fn decommit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
         let range = range(at, bytes);
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.reservations.lock(), &range).decommit(range) }
+        unsafe { holder(&mut self.areas.lock(), &range).decommit(range) }
     }
 
     unsafe fn move_pages(&self, from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> usize {
@@ -189,10 +190,10 @@ unsafe impl Paging for Host {
             Moves::WithinAMapping => PAGE,
             Moves::AcrossMappings => bytes,
         };
-        let (mut reservations, mut moved) = (self.reservations.lock(), 0);
+        let (mut areas, mut moved) = (self.areas.lock(), 0);
         let part = |at: NonNull<u8>, offset| at.addr().get() + offset..at.addr().get() + offset + step;
         // SAFETY: both ranges are parts of the caller's.
-        while moved < bytes && unsafe { move_range(&mut reservations, part(from, moved), part(to, moved)) } {
+        while moved < bytes && unsafe { move_range(&mut areas, part(from, moved), part(to, moved)) } {
             moved += step;
         }
         moved
@@ -202,9 +203,13 @@ unsafe impl Paging for Host {
         let range = range(at, bytes);
         if inherited || mappings::make_room(2) {
             // SAFETY: the pages are idle, so a child may lose their contents.
-            unsafe { Pages::at(at, bytes) }.set_wipe_on_fork(!inherited);
-            holder(&mut self.reservations.lock(), &range).set_forked(range, false);
+            unsafe { Mapped::at(at, bytes) }.set_wipe_on_fork(!inherited);
+            holder(&mut self.areas.lock(), &range).set_forked(range, false);
         }
+    }
+
+    fn residency(&self) -> Option<&dyn Residency> {
+        Some(self)
     }
 }
 
@@ -219,21 +224,21 @@ impl Residency for Host {
 
     unsafe fn offer(&self, range: Range<usize>, upgrade: bool) {
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.reservations.lock(), &range).offer(range, upgrade) }
+        unsafe { holder(&mut self.areas.lock(), &range).offer(range, upgrade) }
     }
 
     unsafe fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool {
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.reservations.lock(), &range).renew(range, huge) }.is_ok()
+        unsafe { holder(&mut self.areas.lock(), &range).renew(range, huge) }.is_ok()
     }
 
     fn promote(&self, mut from: usize) -> Option<usize> {
         let table = PageTable::open()?;
-        let mut reservations = self.reservations.lock();
+        let mut areas = self.areas.lock();
         for _ in 0..PAGES_PER_STEP {
-            let start = reservations.iter().find_map(|reservation| reservation.next_to_promote(from))?;
+            let start = areas.iter().find_map(|area| area.next_to_promote(from))?;
             from = start + PAGE;
-            if holder(&mut reservations, &(start..from)).promote(start, &table) {
+            if holder(&mut areas, &(start..from)).promote(start, &table) {
                 break;
             }
         }
@@ -249,15 +254,15 @@ impl Residency for Host {
     }
 }
 
-impl fork::Member for Lock<Records<Reservation>> {
+impl fork::Member for Lock<Records<Area>> {
     fn freeze(&self) {
         self.hold();
     }
 
     fn thaw(&self, _: Side) {
-        if let Some(mut reservations) = self.resume() {
-            for reservation in reservations.iter_mut() {
-                reservation.set_forked(reservation.range.clone(), true);
+        if let Some(mut areas) = self.resume() {
+            for area in areas.iter_mut() {
+                area.set_forked(area.range.clone(), true);
             }
         }
     }

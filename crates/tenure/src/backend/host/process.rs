@@ -13,10 +13,12 @@ pub(super) fn read_setting<'a>(path: &str, text: &'a mut [u8; 64]) -> Option<&'a
     str::from_utf8(&text[..length]).ok()
 }
 
-/// A collapse would ignore the administrator's "never", so we look.
+/// A collapse would ignore the administrator's "never", so we look. With larger base pages, huge ones
+/// are far larger than ours.
 pub(super) fn has_huge_pages() -> bool {
-    read_setting("/sys/kernel/mm/transparent_hugepage/enabled", &mut [0; 64])
-        .is_none_or(|setting| !setting.contains("[never]"))
+    base_page() == 4096
+        && read_setting("/sys/kernel/mm/transparent_hugepage/enabled", &mut [0; 64])
+            .is_none_or(|setting| !setting.contains("[never]"))
 }
 
 /// The lesser of `ulimit -v` and `ulimit -d`.

@@ -27,8 +27,8 @@ pub(super) fn reserve(bytes: usize, align: usize) -> io::Result<NonNull<u8>> {
     // SAFETY: the kernel picks unused addresses.
     let start = mapped(unsafe { libc::mmap(ptr::null_mut(), padded, libc::PROT_NONE, ANONYMOUS, -1, 0) })?;
     let aligned = start.next_multiple_of(align);
-    let _ = Pages(start..aligned).unmap();
-    let _ = Pages(aligned + bytes..start + padded).unmap();
+    let _ = Mapped(start..aligned).unmap();
+    let _ = Mapped(aligned + bytes..start + padded).unmap();
     NonNull::new(ptr::with_exposed_provenance_mut(aligned)).ok_or(io::ErrorKind::OutOfMemory.into())
 }
 
@@ -41,7 +41,7 @@ pub(super) fn map_unless_taken(range: Range<usize>, access: c_int) -> io::Result
         return Ok(());
     }
     // Before Linux 4.17 the address is only a hint.
-    let _ = Pages(start..start + range.len()).unmap();
+    let _ = Mapped(start..start + range.len()).unmap();
     Err(io::ErrorKind::AlreadyExists.into())
 }
 
@@ -66,9 +66,9 @@ fn mapped(result: *mut c_void) -> io::Result<usize> {
 }
 
 /// Base pages of our own. Calls on an empty range do nothing.
-pub(super) struct Pages(Range<usize>);
+pub(super) struct Mapped(Range<usize>);
 
-impl Pages {
+impl Mapped {
     /// # Safety
     /// We mapped the range, and nothing relies on what the methods then called destroy.
     pub unsafe fn new(range: Range<usize>) -> Self {
@@ -76,7 +76,7 @@ impl Pages {
     }
 
     /// # Safety
-    /// As for [`Pages::new`].
+    /// As for [`Mapped::new`].
     pub unsafe fn at(start: NonNull<u8>, bytes: usize) -> Self {
         Self(start.addr().get()..start.addr().get() + bytes)
     }
@@ -190,7 +190,7 @@ pub(super) fn moves() -> Moves {
 fn probe() -> io::Result<Moves> {
     let page = base_page();
     let start = reserve(4 * page, page)?.addr().get();
-    let pages = |range: Range<usize>| Pages(start + range.start * page..start + range.end * page);
+    let pages = |range: Range<usize>| Mapped(start + range.start * page..start + range.end * page);
     let moves = |count| pages(0..count).move_to(&pages(2..2 + count));
     let answer = pages(0..1).allow_access().and_then(|()| moves(1)).map(|()| match moves(2) {
         Ok(()) => Moves::AcrossMappings,

@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::syscalls::{self, PAGE, Pages, base_page};
+use super::syscalls::{self, Mapped, PAGE, base_page};
 
 const STRIDE: u64 = 128 << 30;
 const ZONES: u64 = 128;
@@ -38,7 +38,7 @@ impl Zone {
 impl Drop for Zone {
     fn drop(&mut self) {
         // SAFETY: the marker is ours, and holds nothing.
-        let _ = unsafe { Pages::new(self.marker..self.marker + base_page()) }.unmap();
+        let _ = unsafe { Mapped::new(self.marker..self.marker + base_page()) }.unmap();
     }
 }
 
@@ -48,7 +48,7 @@ fn anchor() -> Option<usize> {
     if ANCHOR.load(Relaxed) == 0 {
         let start = syscalls::reserve(base_page(), base_page()).ok()?;
         // SAFETY: the page is new.
-        let _ = unsafe { Pages::at(start, base_page()) }.unmap();
+        let _ = unsafe { Mapped::at(start, base_page()) }.unmap();
         ANCHOR.store(start.addr().get(), Relaxed);
     }
     Some(ANCHOR.load(Relaxed))

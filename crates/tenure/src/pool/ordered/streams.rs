@@ -12,8 +12,8 @@ use crate::stream::{Fence, Timeline};
 /// The most streams that have memory in one pool at a time.
 pub(super) const MAX_STREAMS: usize = 240;
 
-/// How many idle extents a stream looks at when it gathers. It can still use the rest as they are.
-const MOST_GATHERED: usize = 256;
+/// How many of a list's extents one gathering or tick looks at. The largest matter most.
+const MOST_LOOKED_AT: usize = 256;
 
 /// A stream's place in a pool. As the owner of blocks it counts from 1, and 0 is no stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,7 +133,8 @@ impl Streams {
         let takes_all = space.page().is_some()
             && self.0.iter().all(|member| member.list == list || !member.is_active(space));
         for idle in space.idle_lists() {
-            let largest: Vec<ExtentId> = space.extents().descending(idle, None).take(MOST_GATHERED).collect();
+            let largest: Vec<ExtentId> =
+                space.extents().descending(idle, None).take(MOST_LOOKED_AT).collect();
             for id in largest.into_iter().rev() {
                 let extents = space.extents();
                 if takes_all
@@ -162,7 +163,8 @@ impl Streams {
                 continue;
             }
             if earlier.is_some_and(|fence| fence.poll()) {
-                for id in space.extents().ascending(member.list, 0).collect::<Vec<ExtentId>>() {
+                let largest = space.extents().descending(member.list, None).take(MOST_LOOKED_AT);
+                for id in largest.collect::<Vec<ExtentId>>() {
                     space.idle_stale_parts(id, member.list);
                 }
             }

@@ -27,6 +27,41 @@ pub(super) enum Backing {
     Base,
 }
 
+/// With nothing to go by, a block this large may be used only in part, like a key-value cache.
+const LEAST_SPARSE: usize = 192 << 20;
+
+#[expect(clippy::large_enum_variant, reason = "there is one for each pool")]
+pub(super) enum HugePages {
+    Never,
+    /// The back end has no smaller pages.
+    Always,
+    /// The back end cannot tell what is resident.
+    BySize,
+    Earned(Density),
+}
+
+impl HugePages {
+    /// See [`Density::choose`].
+    pub fn choose(
+        &mut self,
+        size: usize,
+        fresh: usize,
+        committed: usize,
+        resident: impl Fn(Range<usize>) -> usize,
+    ) -> Backing {
+        match self {
+            Self::Always => Backing::Huge,
+            Self::BySize if size < LEAST_SPARSE => Backing::Huge,
+            Self::BySize | Self::Never => Backing::Base,
+            Self::Earned(density) => density.choose(size, fresh, committed, resident),
+        }
+    }
+
+    pub fn are_earned(&self) -> bool {
+        matches!(self, Self::Earned(_))
+    }
+}
+
 #[derive(Clone, Default)]
 struct Class {
     /// `None` until the next dense witness.

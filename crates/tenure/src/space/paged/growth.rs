@@ -5,18 +5,20 @@ use std::iter::successors;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::density::Backing;
+use super::density::{Backing, HugePages};
 use super::pages::Pages;
 use super::{purge, site};
 use crate::Shortage;
 use crate::backend::Geometry;
-use crate::space::demand::{Demand, Effort};
+use crate::space::demand::{Demand, Effort, Room};
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outside, outward, overlap};
 use crate::space::retention::{Pressure, Retention, Unit};
 
 /// How many idle extents are looked at for pages to move.
 const DONORS: usize = 16;
+/// How often one block tries other addresses because some other mapping has those that it chose.
+const MOST_COLLISIONS: usize = 1 << 16;
 /// A witness is at least this share of a page, or it would say little.
 const LEAST_WITNESS_SHARE: usize = 8;
 
@@ -26,14 +28,6 @@ pub(in crate::space) struct Growth<'a> {
     pub pages: &'a mut Pages,
     pub retention: &'a mut Retention,
     pub pressure: Pressure,
-}
-
-/// A free extent that holds a block's addresses, all committed.
-pub(in crate::space) struct Room {
-    pub id: ExtentId,
-    pub start: usize,
-    /// Some of its pages are new.
-    pub is_fresh: bool,
 }
 
 /// A block whose addresses are being committed.
@@ -54,14 +48,19 @@ struct Target {
 
 impl Growth<'_> {
     pub fn for_block(mut self, demand: Demand) -> Result<Room, Shortage> {
+        let mut collisions = 0;
         let room = loop {
             let (first, start) = self.find_site(demand)?;
             let list = site::list_to_grow(self.extents, demand);
             match self.fill(first, start..start + demand.size, list, demand.dense) {
-                Err(shortage) if self.is_taken(&shortage) => {}
+                Err(shortage) if is_taken(&shortage) && collisions < MOST_COLLISIONS => collisions += 1,
                 room => break room,
             }
         };
+        if room.is_err() && self.pressure.effort == Effort::LastResort {
+            // What it did get would hold a reservation that was made for it alone.
+            purge::all_pages(self.extents, self.pages);
+        }
         self.pages.unreserve_empty(self.extents);
         room
     }
@@ -86,12 +85,6 @@ impl Growth<'_> {
         let least = demand.size + demand.align.saturating_sub(geometry.page);
         let id = reservations.add(self.extents, source, least, geometry.reservation)?;
         Ok((id, self.extents[id].start.next_multiple_of(demand.align)))
-    }
-
-    /// Whether a commit failed because another mapping of the process has the addresses.
-    fn is_taken(&self, shortage: &Shortage) -> bool {
-        matches!(shortage, Shortage::Backend(error) if error.kind() == io::ErrorKind::AlreadyExists)
-            && self.pages.source.residency().is_some()
     }
 
     /// Commits a block that starts in the extent `first`. After a failure whatever was committed is
@@ -148,7 +141,7 @@ impl Growth<'_> {
             filled.end = self.move_idle_pages(piece.clone(), target);
         }
         let outcome = self.commit(&mut filled, piece.end, target);
-        if filled.is_empty() && outcome.as_ref().is_err_and(|shortage| self.is_taken(shortage)) {
+        if filled.is_empty() && outcome.as_ref().is_err_and(is_taken) {
             // It stays used for good, so that no later block tries these addresses.
             return outcome;
         }
@@ -250,17 +243,13 @@ impl Growth<'_> {
 
     /// Which of some fresh pages are to be huge. If none, an empty range at their end.
     fn huge_part(&mut self, fresh: &Range<usize>, target: &mut Target) -> Range<usize> {
-        let Pages { density, source, geometry: Geometry { page, base_page, .. }, .. } = self.pages;
+        let Pages { huge_pages, source, geometry: Geometry { page, .. }, .. } = self.pages;
         let huge = target.huge.get_or_insert_with(|| {
-            // Without base pages there is no choice.
-            let Some(density) = density.as_mut().filter(|_| base_page < page) else {
-                return if base_page < page { 0..0 } else { target.range.clone() };
-            };
             let resident = |range| source.resident_bytes(range);
-            match density.choose(target.block.len(), target.missing, source.committed, resident) {
+            match huge_pages.choose(target.block.len(), target.missing, source.committed, resident) {
                 Backing::Huge => target.range.clone(),
                 // Its first page is left out, so that touching only its start costs little.
-                _ if target.dense => interior(&target.block, *page),
+                _ if target.dense && huge_pages.are_earned() => interior(&target.block, *page),
                 Backing::HugeAfterWitness => fresh.start + *page..target.range.end,
                 Backing::Base => 0..0,
             }
@@ -274,7 +263,7 @@ impl Growth<'_> {
         let first = fresh.start..fresh.start + page;
         // The rest of a small block's page will hold others like it.
         let witness = if target.block.len() <= page / 2 { first } else { overlap(&first, &target.block) };
-        if let Some(density) = &mut self.pages.density
+        if let HugePages::Earned(density) = &mut self.pages.huge_pages
             && !target.has_witness
             && witness.len() >= page / LEAST_WITNESS_SHARE
         {
@@ -294,4 +283,9 @@ impl Growth<'_> {
         let released = purge::around(self.extents, self.pages, keep, excess, self.pressure.effort);
         self.retention.note_frugality(released);
     }
+}
+
+/// Whether a commit failed because another mapping of the process has the addresses.
+fn is_taken(shortage: &Shortage) -> bool {
+    matches!(shortage, Shortage::Backend(error) if error.kind() == io::ErrorKind::AlreadyExists)
 }

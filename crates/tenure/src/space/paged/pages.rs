@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::density::Density;
+use super::density::{Density, HugePages};
 use super::reservations::{PageUse, Reservations, Rest};
 use crate::backend::Geometry;
 use crate::backend::residency::is_dense;
@@ -11,25 +11,36 @@ use crate::space::ranges::{interior, inward, outward, overlap};
 use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE};
 use crate::space::source::Source;
 
+/// The most bytes that one round of offers takes on, since it holds the pool's lock.
+const MOST_TO_OFFER: usize = 1 << 30;
+
 pub(in crate::space) struct Pages {
     pub source: Source,
     pub geometry: Geometry,
     pub epoch: Epoch,
     pub(super) reservations: Reservations,
-    /// `None` if no memory may be huge.
-    pub(super) density: Option<Density>,
+    pub(super) huge_pages: HugePages,
+    /// Some idle page may not have been offered yet.
+    has_unoffered: bool,
 }
 
 impl Pages {
-    pub fn new(source: Source, geometry: Geometry, huge_pages: bool) -> Self {
-        let (reservations, density) = (Reservations::new(geometry.page), huge_pages.then(Density::default));
-        Self { source, geometry, epoch: Epoch::default(), reservations, density }
+    pub fn new(source: Source, geometry: Geometry, huge: bool) -> Self {
+        let huge_pages = match source.residency() {
+            _ if geometry.base_page == geometry.page => HugePages::Always,
+            _ if !huge => HugePages::Never,
+            None => HugePages::BySize,
+            Some(_) => HugePages::Earned(Density::default()),
+        };
+        let reservations = Reservations::new(geometry.page);
+        Self { source, geometry, epoch: Epoch::default(), reservations, huge_pages, has_unoffered: false }
     }
 
     /// Notes that a range of a reservation was in use until now.
     #[inline(always)]
     pub fn note_use(&mut self, region: u32, range: Range<usize>) {
         let now = PageUse { last_used: self.epoch, rest: Rest::JustUsed };
+        self.has_unoffered = true;
         // Most blocks touch one page or two, and then this has no loop to mispredict.
         match self.reservations.uses(region, range) {
             uses @ ([_] | [_, _]) => (uses[0], uses[uses.len() - 1]) = (now, now),
@@ -42,12 +53,12 @@ impl Pages {
     #[cold]
     pub fn review(&mut self, extents: &mut Extents, id: ExtentId, block: Range<usize>) {
         let resident = |range| self.source.resident_bytes(range);
-        if let Some(density) = &mut self.density {
+        if let HugePages::Earned(density) = &mut self.huge_pages {
             density.note_free(&block, resident);
         }
         let (whole, touched) = (inward(&block, self.geometry.page), resident(block.clone()));
         if is_dense(touched, block.len()) {
-            if self.density.is_some() && !whole.is_empty() {
+            if self.huge_pages.are_earned() && !whole.is_empty() {
                 self.source.offer(whole, true);
             }
         } else if touched > 0 && block.len() >= LEAST_FRESH {
@@ -58,14 +69,18 @@ impl Pages {
     /// Gives a large zeroed block fresh memory, and returns the part that is then zero.
     #[cold]
     pub fn renew(&mut self, block: &Range<usize>, dense: bool) -> Option<Range<usize>> {
-        let huge = if dense && self.density.is_some() { interior(block, self.geometry.page) } else { 0..0 };
+        let huge =
+            if dense && self.huge_pages.are_earned() { interior(block, self.geometry.page) } else { 0..0 };
         let fresh = inward(block, self.geometry.base_page);
         self.source.renew(fresh.clone(), huge).then_some(fresh)
     }
 
     /// Offers the system the pages that have been idle since the last call.
     pub fn offer_idle(&mut self, extents: &Extents) {
-        let page = self.geometry.page;
+        if !std::mem::take(&mut self.has_unoffered) {
+            return;
+        }
+        let (page, mut allowance) = (self.geometry.page, MOST_TO_OFFER);
         for extent in extents.ascending(ListId::IDLE, page).map(|id| &extents[id]) {
             let whole = inward(&extent.range(), page);
             if whole.is_empty() {
@@ -73,13 +88,19 @@ impl Pages {
             }
             let mut start = whole.start;
             for run in self.reservations.uses(extent.region, whole).chunk_by_mut(|a, b| a.rest == b.rest) {
-                let end = start + run.len() * page;
-                if run[0].rest == Rest::Seen {
-                    self.source.offer(start..end, self.density.is_some());
+                let bytes = run.len() * page;
+                match run[0].rest {
+                    Rest::JustUsed => run.iter_mut().for_each(|page| page.rest = Rest::Seen),
+                    Rest::Seen if allowance > 0 => {
+                        let offered = bytes.min(allowance);
+                        self.source.offer(start..start + offered, self.huge_pages.are_earned());
+                        run[..offered / page].iter_mut().for_each(|page| page.rest = Rest::Offered);
+                        allowance -= offered;
+                    }
+                    Rest::Seen | Rest::Offered => {}
                 }
-                let next = if run[0].rest == Rest::JustUsed { Rest::Seen } else { Rest::Offered };
-                run.iter_mut().for_each(|page| page.rest = next);
-                start = end;
+                self.has_unoffered |= run[run.len() - 1].rest == Rest::Seen;
+                start += bytes;
             }
         }
     }

@@ -94,3 +94,16 @@ fn a_mapping_among_the_pools_addresses_is_left_alone() {
         assert!(unsafe { std::slice::from_raw_parts(theirs, MIB) }.iter().all(|&byte| byte == 7));
     });
 }
+
+#[test]
+#[cfg_attr(tenure_asan, ignore)]
+fn a_refused_request_leaves_no_addresses_behind() {
+    in_own_process(&[], || {
+        let pool = PoolBuilder::default().decay(None).build().unwrap();
+        leave("VmData", GIB);
+        let before = status("VmSize");
+        out_of_memory(pool.allocate(Request::new(8000 * GIB).dense(true)));
+        let _next = touched(&pool, MIB);
+        assert!(status("VmSize") <= before + 64 * MIB);
+    });
+}
