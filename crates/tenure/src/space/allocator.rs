@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::census::Census;
 use super::demand::{Demand, Effort, Placement};
 use super::extents::{ExtentId, Extents, ListId};
 use super::memory::{Memory, Supply};
@@ -26,6 +27,7 @@ pub(crate) struct Space {
     extents: Extents,
     memory: Memory,
     retention: Retention,
+    census: Census,
     /// The bytes in used extents.
     used: usize,
 }
@@ -36,7 +38,7 @@ impl Space {
         let (extents, is_paged) =
             (Extents::new(memory.idle_list_count(), memory.page())?, memory.page().is_some());
         let retention = Retention::new(policy, is_paged, is_paged && memory.source().residency().is_some());
-        Some(Self { extents, memory, retention, used: 0 })
+        Some(Self { extents, memory, retention, census: Census::new(), used: 0 })
     }
 
     #[inline]
@@ -81,21 +83,23 @@ impl Space {
             None => self.grow(demand, effort)?,
         };
         self.retention.note_use(self.used.saturating_sub(demand.cached));
-        if demand.zeroed && demand.size >= LEAST_FRESH {
-            placement.zeros = self.renew(placement.id, demand.dense, placement.zeros);
+        let (cohort, is_novel) = self.census.enter(demand.size, demand.zeroed);
+        self.extents[placement.id].cohort = cohort;
+        if is_novel || demand.zeroed && demand.size >= LEAST_FRESH {
+            placement.zeros = self.vet(placement.id, demand, placement.zeros);
         }
         Ok(placement)
     }
 
-    /// Gives a new block fresh memory unless `zeros` is all of it. Returns the part that is then zero.
+    /// See [`Pages::vet`](super::paged::Pages::vet). Returns the part of the block that is then zero.
     #[cold]
-    fn renew(&mut self, id: ExtentId, dense: bool, zeros: Range<usize>) -> Range<usize> {
-        let (Some(pages), block) = (self.memory.pages(), &mut self.extents[id]) else { return zeros };
-        if zeros == block.range() {
-            return zeros;
+    fn vet(&mut self, id: ExtentId, demand: &Demand, zeros: Range<usize>) -> Range<usize> {
+        match self.memory.pages() {
+            Some(pages) if zeros.len() < demand.size => {
+                pages.vet(&mut self.extents[id], demand).unwrap_or(zeros)
+            }
+            _ => zeros,
         }
-        block.needs_review = true;
-        pages.renew(&block.range(), dense).unwrap_or(0..0)
     }
 
     #[inline(always)]
@@ -162,6 +166,7 @@ impl Space {
         let (list, to_review) =
             (private.unwrap_or(self.memory.idle_list(extent)), extent.needs_review.then(|| extent.range()));
         self.used -= extent.len();
+        self.census.leave(extent.cohort);
         self.memory.note_use(extent);
         self.extents.coalesce(id, list);
         if private.is_none() {

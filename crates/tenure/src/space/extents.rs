@@ -7,6 +7,7 @@
 use std::iter::successors;
 use std::ops::{Index, IndexMut, Range};
 
+use super::census::Cohort;
 use super::free_list::{Bin, FreeList, LAST_BIN, bin_of};
 use super::ranges::{inward, overlap};
 use crate::sys::{Records, records};
@@ -53,6 +54,8 @@ pub(crate) struct Extent {
     pub list: ListId,
     /// While used: its pages are new or may have been split, so its free should check how they were used.
     pub(super) needs_review: bool,
+    /// While used.
+    pub(super) cohort: Cohort,
 }
 
 impl Extent {
@@ -69,6 +72,7 @@ impl Extent {
         bin: 0,
         list: ListId::NONE,
         needs_review: false,
+        cohort: Cohort::NONE,
     };
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Where blocks lie, and the memory behind them. Nothing here knows of locks, streams, pools or buffers.
 
 mod allocator;
+mod census;
 pub(crate) mod classes;
 mod demand;
 mod extents;

@@ -217,7 +217,6 @@ impl Retention {
     /// A surplus was released.
     pub fn note_release(&mut self, unit: Unit, bytes: usize) {
         self.change(unit, |budget| budget.note_release(bytes));
-        self.note_churn(bytes);
     }
 
     pub fn note_ceiling_release(&mut self, bytes: usize) {

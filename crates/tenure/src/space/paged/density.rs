@@ -70,6 +70,8 @@ struct Class {
     /// The bytes that have been huge since the last witness that was not dense.
     streak: usize,
     has_history: bool,
+    /// How many witnesses in a row were not dense.
+    failures: u8,
 }
 
 #[derive(Default)]
@@ -87,8 +89,9 @@ impl Class {
         }
         if is_dense(resident(witness.clone()), witness.len()) {
             self.allowance = Some(LEAST_ALLOWANCE + self.streak / ALLOWANCE_SHARE);
+            self.failures = 0;
         } else {
-            (self.allowance, self.streak) = (None, 0);
+            (self.allowance, self.streak, self.failures) = (None, 0, self.failures.saturating_add(1));
         }
     }
 }
@@ -120,6 +123,11 @@ impl Density {
         class.allowance = allowance.min(most).checked_sub(fresh);
         class.streak = (class.streak + fresh).min(committed + fresh);
         if class.allowance.is_some() { Backing::Huge } else { Backing::HugeAfterWitness }
+    }
+
+    /// Whether blocks of this size keep being sparse. One witness may only have been judged too early.
+    pub fn is_refuted(&self, size: usize) -> bool {
+        self.0[class_of(size)].failures > 1
     }
 
     pub fn set_witness(&mut self, size: usize, witness: Range<usize>) {

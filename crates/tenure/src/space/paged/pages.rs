@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::density::{Density, HugePages};
+use super::density::{Backing, Density, HugePages};
 use super::reservations::{PageUse, Reservations, Rest};
 use crate::backend::Geometry;
 use crate::backend::residency::is_dense;
+use crate::space::demand::Demand;
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outward, overlap};
 use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE};
@@ -66,13 +67,37 @@ impl Pages {
         }
     }
 
-    /// Gives a large zeroed block fresh memory, and returns the part that is then zero.
-    #[cold]
-    pub fn renew(&mut self, block: &Range<usize>, dense: bool) -> Option<Range<usize>> {
-        let huge =
-            if dense && self.huge_pages.are_earned() { interior(block, self.geometry.page) } else { 0..0 };
-        let fresh = inward(block, self.geometry.base_page);
-        self.source.renew(fresh.clone(), huge).then_some(fresh)
+    /// Takes recycled memory away from a new block that may touch little of it, since that would stay
+    /// resident for as long as the block lives. Returns the part that this makes zero.
+    pub fn vet(&mut self, block: &mut Extent, demand: &Demand) -> Option<Range<usize>> {
+        let (Geometry { page, base_page, .. }, range) = (self.geometry, block.range());
+        // Growth has consulted the density already, for a block that got fresh pages.
+        let has_fresh_pages = std::mem::replace(&mut block.needs_review, true);
+        let mut renewed = inward(&range, base_page);
+        let huge = if demand.dense && self.huge_pages.are_earned() { interior(&range, page) } else { 0..0 };
+        if !demand.zeroed {
+            let HugePages::Earned(density) = &mut self.huge_pages else { return None };
+            let (size, resident) = (range.len(), |range| self.source.resident_bytes(range));
+            let is_trusted = has_fresh_pages
+                || density.choose(size, size, self.source.committed, resident) == Backing::Huge;
+            let first_whole = inward(&range, page).start;
+            let witness = if first_whole + page <= range.end {
+                first_whole..first_whole + page
+            } else {
+                renewed.clone()
+            };
+            if !density.is_refuted(size) {
+                if is_trusted {
+                    return None;
+                }
+                renewed = witness.clone();
+            }
+            if !is_trusted {
+                density.set_witness(size, witness);
+            }
+        }
+        let huge = if demand.zeroed || renewed.len() > page { huge } else { 0..0 };
+        self.source.renew(renewed.clone(), huge).then_some(renewed)
     }
 
     /// Offers the system the pages that have been idle since the last call.

@@ -130,21 +130,27 @@ fn blocks_that_are_touched_in_part_cost_the_part_even_after_dense_ones() {
         for (size, zeroed) in [(300 * KIB, false), (8 * MIB, false), (8 * MIB, true), (40 * MIB, true)] {
             let (pool, before) = (without_thread(), status("VmRSS"));
             drop(dense_blocks(&pool, 100 * MIB / size, size));
-            for _ in 0..3 {
-                let mut blocks = Vec::new();
-                for _ in 0..400 * MIB / size {
-                    blocks.push(pool.allocate(Request::new(size).zeroed(zeroed)).unwrap());
-                    let start = blocks.last().unwrap().address();
-                    (0..size).step_by(MIB).for_each(|offset| unsafe { start.add(offset).write_volatile(1) });
-                }
-                assert!(
-                    status("VmRSS") <= before + 48 * MIB,
-                    "{size}, {zeroed}: {}",
-                    status("VmRSS") - before
-                );
-            }
+            check_sparse_use(&pool, size, zeroed, before + 48 * MIB);
+            // Here they find a cache that other blocks have earned.
+            let pool = (drop(pool), without_thread()).1;
+            (0..3).for_each(|_| drop(dense_blocks(&pool, 2, 100 * MIB)));
+            check_sparse_use(&pool, size, zeroed, before + 64 * MIB);
         }
     });
+}
+
+fn check_sparse_use(pool: &Pool, size: usize, zeroed: bool, most_resident: usize) {
+    for _ in 0..3 {
+        let allocate = |_| {
+            let block = pool.allocate(Request::new(size).zeroed(zeroed)).unwrap();
+            (0..size)
+                .step_by(MIB)
+                .for_each(|offset| unsafe { block.address().add(offset).write_volatile(1) });
+            block
+        };
+        let _blocks: Vec<_> = (0..400 * MIB / size).map(allocate).collect();
+        assert!(status("VmRSS") <= most_resident, "{size}, {zeroed}: {}", status("VmRSS"));
+    }
 }
 
 #[test]
