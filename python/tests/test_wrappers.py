@@ -99,3 +99,18 @@ def test_a_lazy_import_stays_lazy_and_is_hooked(program, plain):
         assert through("numpy") >= MIB
         """
     program(source, plain=plain)
+
+
+def test_a_new_limit_on_addresses_holds_at_once(alike):
+    alike(
+        """
+        import numpy, pickle, resource
+        for _ in range(3):
+            arrays = [numpy.empty(64 * MIB, "u1") for _ in range(8)]
+            del arrays
+        resource.setrlimit(resource.RLIMIT_DATA, (500 * MIB, 500 * MIB))
+        print(len(bytes(300 * MIB)), resource.prlimit(0, resource.RLIMIT_DATA), resource.setrlimit)
+        assert pickle.loads(pickle.dumps(resource.setrlimit)) is resource.setrlimit
+        print(raised(ValueError, lambda: resource.setrlimit(-5, (0, 0))))
+        """
+    )

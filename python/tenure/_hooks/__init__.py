@@ -25,6 +25,15 @@ def install() -> None:
         _installed = True
         for name in FRAMEWORKS:
             when_imported(name, _hook)
+        when_imported("resource", _hook_limits)
+
+
+def _hook_limits(module: ModuleType) -> None:
+    from tenure._hooks import resource
+
+    # A program may have a module of its own with this name.
+    if hasattr(module, "RLIMIT_AS"):
+        resource.hook(module)
 
 
 def _hook(framework: ModuleType) -> None:
