@@ -2,10 +2,12 @@
 
 Each cell is seconds for the warm steps, and MiB of physical memory: peak RSS above glibc's RSS after the
 imports, plus the most that RSS hid at the end of any step, in the unmapped parts of huge pages. Each
-figure is the least of three rounds. Needs root. Run `scripts/python-env --release` first.
+figure is the least of three rounds, or of as many as ROUNDS says. Needs root. Run
+`scripts/python-env --release` first.
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -16,7 +18,7 @@ import peers
 import physical
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 
 def compare(workload: str) -> dict[str, peers.Figures]:

@@ -4,6 +4,8 @@
 
 use std::hint::black_box;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use tenure::{Pool, PoolBuilder};
@@ -84,12 +86,32 @@ fn by_live_blocks<B, A: Fn(usize) -> B>(label: &str, allocator: impl Fn() -> A, 
     println!("| {label} | {} |", cells.join(" | "));
 }
 
+/// No idle extent fits, so each block needs a search for addresses among the gaps.
+fn by_gaps() {
+    let [few, most] = median_of_rounds(|case| {
+        let allocate = |pool: &Pool, size| pool.allocate(size).expect("there is memory");
+        let (pool, blocks) = (new_pool(), [LIVE[0], LIVE[2]][case]);
+        let all: Vec<_> = (0..2 * blocks).map(|_| allocate(&pool, 150 << 10)).collect();
+        let _live: Vec<_> = all.into_iter().step_by(2).collect();
+        pool.trim();
+        let start = Instant::now();
+        let more: Vec<_> = (0..2000).map(|_| allocate(&pool, 350 << 10)).collect();
+        start.elapsed().as_secs_f64() * 1e9 / more.len() as f64
+    });
+    println!("Growing takes {few:.0} ns among {} gaps, and {most:.0} ns among {}.", LIVE[0], LIVE[2]);
+}
+
 fn main() {
     let (small, large) = (1..2048, 4 << 10..512 << 10);
     by_threads(&small);
+    by_gaps();
     println!("\n| ns with {LIVE:?} live | {} of them change | all change |\n|---|---|---|", LIVE[0]);
     for (name, sizes) in [("small", small), ("large", large)] {
         by_live_blocks(&format!("tenure, {name}"), || from_pool(new_pool()), &sizes);
         by_live_blocks(&format!("system, {name}"), || Vec::<u8>::with_capacity, &sizes);
     }
+    // What the benchmark's own list of handles costs. The atomic stands for a lock, which waits for a miss.
+    let counter = AtomicUsize::new(0);
+    let handle = |size| [counter.fetch_add(size, SeqCst); size_of::<tenure::Buffer>() / size_of::<usize>()];
+    by_live_blocks("no allocator", || handle, &(1..2));
 }

@@ -206,11 +206,3 @@ impl Geometry {
         self.base_page
     }
 }
-
-/// Whether the back end is the crate's own for Linux, and so runs none of the application's code.
-pub(crate) fn is_host(backend: &dyn Backend) -> bool {
-    #[cfg(target_os = "linux")]
-    return (backend as &dyn Any).is::<Host>();
-    #[cfg(not(target_os = "linux"))]
-    false
-}

@@ -216,7 +216,7 @@ impl Memory {
         self.wait(Access::Write)?;
         match &self.owner {
             Owner::Pool(lease) => {
-                // SAFETY: the block is backed and ours, and the borrow is unique.
+                // SAFETY: the block is committed and ours, and the borrow is unique.
                 unsafe { lease.backend().zero(self.start, self.size) }.map_err(Error::Backend)?;
             }
             Owner::Foreign(_) => drop(self.fill_with(|_| 0u8)?),

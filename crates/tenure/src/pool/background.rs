@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::engine::Engine;
 use crate::backend::residency::Residency;
-use crate::backend::{self, Paging};
+use crate::backend::{Backend, Paging};
 use crate::space::{DECAY_TICKS, is_worth_a_thread};
 
 /// How soon the thread notices that its pool is gone.
@@ -50,7 +50,7 @@ impl Background {
         ) {
             return;
         }
-        let wants_promotion = engine.config.promotes() && backend::is_host(&*engine.backend);
+        let wants_promotion = engine.config.promotes() && is_host(&*engine.backend);
         let run = move || {
             // Promotion opens a file, which must not disturb a program that closes or numbers its own.
             let promotes = wants_promotion && crate::sys::thread::leave_descriptors();
@@ -115,6 +115,15 @@ impl Promotion {
         }
         self.due
     }
+}
+
+/// Whether the back end is our own, so that none of the application's code runs on the thread.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn is_host(backend: &dyn Backend) -> bool {
+    #[cfg(target_os = "linux")]
+    return (backend as &dyn std::any::Any).is::<crate::backend::Host>();
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 /// The lock is open between batches, so that no call waits for all of a large pool.

@@ -11,7 +11,9 @@ pub struct Stats {
     /// The most live bytes at once. Exact while one thread at a time uses the pool; otherwise off
     /// by at most 1 MiB for each thread that has, up to 64.
     pub peak_live_bytes: usize,
-    /// The memory held from the back end. Addresses with no memory behind them do not count.
+    /// The memory held from the back end. Addresses with no memory behind them do not count. On the
+    /// host this bounds the physical memory from above: pages that are untouched or offered to the
+    /// system count too.
     pub reserved_bytes: usize,
     /// The most reserved bytes at once.
     pub peak_reserved_bytes: usize,

@@ -331,3 +331,53 @@ impl Epoch {
         self.0.wrapping_sub(last_used.0) > DECAY_TICKS
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn on_the_host() -> Retention {
+        let policy = Policy { limit: usize::MAX, cache_limit: usize::MAX, frugal: false, costly: false };
+        Retention::new(policy, true, true)
+    }
+
+    #[test]
+    fn idle_pages_are_kept_once_they_recur_and_until_they_decay_or_addresses_are_short() {
+        let (mut retention, stock) = (on_the_host(), Stock { used: 0, free: 100 * MIB, pages: 100 * MIB });
+        retention.note_commit(Unit::Pages, 100 * MIB);
+        assert_eq!(retention.surplus(stock), [92 * MIB, 0]);
+        retention.note_release(Unit::Pages, 92 * MIB);
+        retention.note_commit(Unit::Pages, 92 * MIB);
+        assert_eq!(retention.surplus(stock), [0, 0]);
+        assert_eq!(retention.surplus(Stock { pages: 0, ..stock }), [0, 94 * MIB]);
+        retention.note_address_limit(Some(1024 * MIB));
+        assert_eq!(retention.surplus(stock), [84 * MIB, 0]);
+        retention.note_address_limit(None);
+        retention.note_decay(100 * MIB);
+        assert_eq!(retention.surplus(stock), [92 * MIB, 0]);
+    }
+
+    #[test]
+    fn the_ceiling_rises_only_for_holes_that_keep_faulting_in_and_only_so_far() {
+        let (mut retention, pressure) =
+            (on_the_host(), Pressure { used: 600 * MIB, withheld: 0, effort: Effort::Grow });
+        let mut excess_after = |refaulted| {
+            retention.note_ceiling_release(refaulted);
+            retention.note_commit(Unit::Holes, refaulted);
+            retention.holes_to_release(800 * MIB, pressure) / MIB
+        };
+        assert_eq!([0, 100 * MIB, 100_000 * MIB].map(&mut excess_after), [178, 178, 78]);
+    }
+
+    #[test]
+    fn only_the_rest_of_the_process_displaces_idle_pages() {
+        let mut retention = on_the_host();
+        let peaks = [(100, 100), (300, 300), (350, 300), (350, 300)];
+        assert_eq!(
+            peaks.map(|(process, pool)| retention.displaced(process * MIB, pool * MIB, MIB) / MIB),
+            [0, 0, 50, 0]
+        );
+    }
+}

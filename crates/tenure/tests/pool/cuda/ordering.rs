@@ -10,7 +10,7 @@ use super::driver::*;
 use super::support::*;
 use crate::support::MIB;
 
-/// A slot, a span, and whole pages.
+/// A slot, an extent, and whole pages.
 const SIZES: [usize; 3] = [256, 300_000, 4 * MIB];
 
 #[test]
