@@ -40,11 +40,14 @@ pub(crate) fn pointer(address: usize) -> NonNull<u8> {
 /// A back end may be the application's. Its panic becomes an error, so that it cannot unwind through a
 /// change that is half made.
 fn guarded<R>(call: impl FnOnce() -> io::Result<R>) -> io::Result<R> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| {
-        // Dropping it could panic too.
-        std::mem::forget(payload);
-        Err(io::Error::other("it panicked"))
-    })
+    // The second catch is for a payload that panics as it drops.
+    let outcome = catch_unwind(AssertUnwindSafe(|| catch_unwind(AssertUnwindSafe(call)).ok()));
+    outcome
+        .unwrap_or_else(|payload| {
+            std::mem::forget(payload);
+            None
+        })
+        .unwrap_or_else(|| Err(io::Error::other("it panicked")))
 }
 
 /// # Safety
