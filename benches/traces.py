@@ -1,8 +1,8 @@
 """Replay traces through tenure and its peers: python3 benches/traces.py traces/*.csv
 
 Each cell is peak physical memory ÷ peak live bytes, milliseconds to the end of the first step and for the
-warm steps, and nanoseconds to allocate and free. Each figure is the least of three rounds. Needs root. Run
-`cargo build --release` first.
+warm steps, and nanoseconds to allocate and free. Each figure is the least of three rounds, or of as many
+as ROUNDS says. Needs root. Run `cargo build --release` first.
 """
 
 import json
@@ -15,7 +15,7 @@ from pathlib import Path
 import peers
 
 COMMAND = Path(__file__).parents[1] / "target/release/tenure"
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 
 def compare(trace: str) -> dict[str, peers.Figures]:
