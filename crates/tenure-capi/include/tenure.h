@@ -182,8 +182,8 @@ enum tenure_status tenure_builder_set_cache_limit(struct tenure_builder *builder
 // and the pool starts no thread.
 enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint64_t milliseconds);
 
-// Sets whether host memory that is used densely may have huge pages. By default it may.
-enum tenure_status tenure_builder_set_huge_pages(struct tenure_builder *builder, bool allowed);
+// Sets whether host memory that is used densely may have huge pages: 0 for no. By default it may.
+enum tenure_status tenure_builder_set_huge_pages(struct tenure_builder *builder, int allowed);
 
 // Destroys the settings. Pools made from them go on.
 void tenure_builder_destroy(struct tenure_builder *builder);

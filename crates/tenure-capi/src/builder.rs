@@ -1,6 +1,6 @@
 //! Choosing a back end and settings.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
 use tenure::backend::{Heap, Pinned, Simulated};
@@ -66,13 +66,13 @@ pub extern "C" fn tenure_builder_set_decay(
     change(builder, |builder| builder.decay((milliseconds > 0).then(|| Duration::from_millis(milliseconds))))
 }
 
-/// Sets whether host memory that is used densely may have huge pages. By default it may.
+/// Sets whether host memory that is used densely may have huge pages: 0 for no. By default it may.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_builder_set_huge_pages(
     builder: Option<&mut tenure_builder>,
-    allowed: bool,
+    allowed: c_int,
 ) -> tenure_status {
-    change(builder, |builder| builder.huge_pages(allowed))
+    change(builder, |builder| builder.huge_pages(allowed != 0))
 }
 
 /// Destroys the settings. Pools made from them go on.
