@@ -70,10 +70,12 @@ def test_forked_workers_do_not_get_the_cache(program):
     program(
         """
         import torch
-        blocks = [torch.ones(32 * MIB, dtype=torch.uint8) for _ in range(32)]
-        del blocks
-        assert tenure.stats().cached_bytes >= 1024 * MIB
-        without_cache = rss("RssAnon") - 1024 * MIB
+        without_cache = rss("RssAnon")
+        # Only memory that recurs is kept.
+        for _ in range(2):
+            blocks = [torch.ones(32 * MIB, dtype=torch.uint8) for _ in range(32)]
+            del blocks
+        assert tenure.stats().cached_bytes >= 1000 * MIB
 
         class Sizes(torch.utils.data.Dataset):
             def __len__(self):

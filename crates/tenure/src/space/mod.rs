@@ -13,7 +13,7 @@ mod regions;
 mod retention;
 mod slabs;
 pub(crate) mod source;
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests;
 
 pub(crate) use allocator::Space;
