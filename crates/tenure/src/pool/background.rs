@@ -1,7 +1,6 @@
 //! The pool's thread. It gives back idle memory even in a process that has gone quiet, and makes
 //! densely used memory huge.
 
-use std::sync::Weak;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,8 +41,7 @@ struct Promotion {
 }
 
 impl Background {
-    pub fn start(pool: Weak<Engine>) {
-        let Some(engine) = pool.upgrade() else { return };
+    pub fn start(engine: &Engine) {
         let Some(decay) = engine.config.decay else { return };
         if !is_worth_a_thread(
             engine.backend.paging().and_then(Paging::residency).and_then(Residency::address_limit),
@@ -51,11 +49,12 @@ impl Background {
             return;
         }
         let wants_promotion = engine.config.promotes() && is_host(&*engine.backend);
+        let visitor = engine.visitor.clone();
         let run = move || {
             // Promotion opens a file, which must not disturb a program that closes or numbers its own.
             let promotes = wants_promotion && crate::sys::thread::leave_descriptors();
             let mut background = Self::new(decay / DECAY_TICKS.into(), promotes);
-            while let Some(due) = pool.upgrade().map(|engine| background.work(&engine)) {
+            while let Some(due) = visitor.visit(|engine| background.work(engine)) {
                 thread::park_timeout(due.saturating_duration_since(Instant::now()));
             }
         };

@@ -3,9 +3,9 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
 
 use super::cached::Cached;
 use super::central::{Central, Fresh, Order};
@@ -15,6 +15,7 @@ use super::page_map::{Holder, Kind, PageMap};
 use super::request::Request;
 use super::stats::Stats;
 use super::trace::{self, Event};
+use super::visit::Visitor;
 use crate::backend::Backend;
 use crate::space::source::{self, pointer};
 use crate::space::{Demand, Space};
@@ -37,10 +38,10 @@ pub(super) struct Engine {
     pub backend: Arc<dyn Backend>,
     pub map: PageMap,
     pub trace: Arc<trace::Queue>,
+    pub visitor: Visitor<Self>,
     allocator: Allocator,
     invalid_frees: AtomicU64,
-    this: Weak<Self>,
-    start_thread: fn(Weak<Self>),
+    start_thread: fn(&Self),
     has_thread: AtomicBool,
 }
 
@@ -52,7 +53,7 @@ pub(super) struct Allocation {
 
 impl Engine {
     /// `start_thread` is called once in each process, when the pool has grown to need one.
-    pub fn new(backend: Arc<dyn Backend>, config: Config, start_thread: fn(Weak<Self>)) -> Option<Arc<Self>> {
+    pub fn new(backend: Arc<dyn Backend>, config: Config, start_thread: fn(&Self)) -> Option<Arc<Self>> {
         let space = Space::new(backend.clone(), config.supply, config.policy)?;
         let allocator = match config.cache_bytes {
             Some(bytes) => Allocator::Cached(Cached::new(space, config.sizing, bytes)),
@@ -65,7 +66,7 @@ impl Engine {
             trace: Arc::new(trace::Queue::new()),
             allocator,
             invalid_frees: 0.into(),
-            this: this.clone(),
+            visitor: Visitor::new(this.clone()),
             start_thread,
             has_thread: false.into(),
         });
@@ -139,7 +140,7 @@ impl Engine {
     }
 
     #[cold]
-    fn out_of_memory(&self, requested: usize, shortage: Shortage) -> Error {
+    pub fn out_of_memory(&self, requested: usize, shortage: Shortage) -> Error {
         self.stats().out_of_memory(self.config.place, requested, shortage)
     }
 
@@ -150,7 +151,7 @@ impl Engine {
             && self.locked(|central| central.space.source().committed) > LEAST_FOR_A_THREAD
             && !self.has_thread.swap(true, Relaxed)
         {
-            (self.start_thread)(self.this.clone());
+            (self.start_thread)(self);
         }
     }
 
@@ -174,7 +175,7 @@ impl Engine {
     /// and the caller has no handle, it may be gone once this returns.
     #[inline(always)]
     pub fn free(&self, address: usize, holder: Holder) -> Option<bool> {
-        let size = if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 };
+        let size = self.size_to_poison(address);
         let Some((block, kind)) = self.map.claim(address, holder) else {
             self.invalid_frees.fetch_add(1, Relaxed);
             return None;
@@ -204,7 +205,7 @@ impl Engine {
     /// Returns its allocated size, or `None` if there is no room.
     pub fn resize(&self, address: usize, holder: Holder, bytes: usize, keep: usize) -> Result<Option<usize>> {
         Request::new(bytes).check()?;
-        let old_size = if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 };
+        let old_size = self.size_to_poison(address);
         let (block, kind) = self.map.claim(address, holder).ok_or(Error::UnknownAddress(address))?;
         if self.map.make_room(address).is_none() {
             self.map.publish(block, kind, holder);
@@ -222,6 +223,11 @@ impl Engine {
         self.trace.push(|| Event::Free { address });
         self.trace.push(|| Event::Alloc { address, request: Request::new(bytes), stream: None });
         Ok(Some(size))
+    }
+
+    #[inline]
+    fn size_to_poison(&self, address: usize) -> usize {
+        if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 }
     }
 
     #[inline]
@@ -333,6 +339,7 @@ impl fork::Member for Engine {
         }
         if side == Side::Child {
             self.has_thread.store(false, Relaxed);
+            self.visitor.forget_visit();
         }
         self.trace.thaw(side);
     }

@@ -23,12 +23,12 @@ impl Pool {
         let place = config.place;
         let engine = Engine::new(backend, config, Background::start);
         let engine = engine.ok_or_else(|| Stats::default().out_of_memory(place, 0, Shortage::Records))?;
-        Ok(Self { owner: Arc::new(Owner(engine)) })
+        Ok(Self { owner: Arc::new(Owner::new(engine)) })
     }
 
     #[inline]
     pub(super) fn engine(&self) -> &Engine {
-        &self.owner.0
+        &self.owner.engine
     }
 
     #[inline]
@@ -87,7 +87,7 @@ impl Pool {
     }
 
     pub(crate) fn out_of_memory(&self, requested: usize, shortage: Shortage) -> Error {
-        self.stats().out_of_memory(self.place(), requested, shortage)
+        self.engine().out_of_memory(requested, shortage)
     }
 }
 

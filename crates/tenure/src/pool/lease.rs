@@ -11,17 +11,28 @@ use std::sync::Arc;
 use super::engine::{Allocation, Engine};
 use super::page_map::Holder;
 use super::request::Request;
+use super::visit::Farewell;
 use crate::backend::Backend;
 use crate::space::source::pointer;
 use crate::stream::Uses;
 use crate::{Result, Stream};
 
 /// What the handles of a pool share.
-pub(super) struct Owner(pub Arc<Engine>);
+pub(super) struct Owner {
+    pub engine: Arc<Engine>,
+    /// Dropped after the engine.
+    _farewell: Farewell<Engine>,
+}
+
+impl Owner {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { _farewell: engine.visitor.farewell(), engine }
+    }
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.orphan(|leases| (0..leases).for_each(|_| std::mem::forget(self.0.clone())));
+        self.engine.orphan(|leases| (0..leases).for_each(|_| std::mem::forget(self.engine.clone())));
     }
 }
 
@@ -39,13 +50,13 @@ unsafe impl Sync for Lease {}
 impl Lease {
     #[inline]
     pub(super) fn new(owner: &Owner, request: Request) -> Result<Self> {
-        let Allocation { start, size } = owner.0.allocate(request, Holder::Lease)?;
-        Ok(Self { engine: Arc::as_ptr(&owner.0), start, size })
+        let Allocation { start, size } = owner.engine.allocate(request, Holder::Lease)?;
+        Ok(Self { engine: Arc::as_ptr(&owner.engine), start, size })
     }
 
     pub(super) fn on_stream(owner: &Owner, request: Request, stream: &Stream) -> Result<Self> {
-        let Allocation { start, size } = owner.0.allocate_on(request, Holder::Lease, stream)?;
-        Ok(Self { engine: Arc::as_ptr(&owner.0), start, size })
+        let Allocation { start, size } = owner.engine.allocate_on(request, Holder::Lease, stream)?;
+        Ok(Self { engine: Arc::as_ptr(&owner.engine), start, size })
     }
 
     #[inline]
@@ -93,6 +104,7 @@ impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
         if self.engine().free(self.start, Holder::Lease) == Some(true) {
+            let _farewell = self.engine().visitor.farewell();
             // SAFETY: the last handle made a reference for this lease, and it is given up once.
             drop(unsafe { Arc::from_raw(self.engine) });
         }

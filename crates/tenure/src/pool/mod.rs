@@ -15,6 +15,7 @@ mod recording;
 mod request;
 mod stats;
 mod trace;
+mod visit;
 
 pub use builder::PoolBuilder;
 pub use handle::Pool;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::{Barrier, mpsc};
+use std::time::Duration;
 
 use tenure::backend::Simulated;
 use tenure::{Buffer, Pool};
@@ -102,6 +103,22 @@ fn the_last_of_the_handles_and_buffers_releases_everything() {
         let threads = batches.map(|buffers| std::thread::spawn(|| drop(buffers)));
         drop(pool);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(device.used_bytes(), 0);
+    }
+}
+
+#[test]
+fn the_last_drop_releases_everything_even_while_the_pools_thread_works() {
+    for round in 0..200 {
+        let device = Simulated::new(usize::MAX);
+        let pool = Pool::builder(device.clone()).build().unwrap();
+        let buffer = pool.allocate(9 * MIB).unwrap();
+        std::thread::sleep(Duration::from_micros(round));
+        if round % 2 == 0 {
+            drop((pool, buffer))
+        } else {
+            drop((buffer, pool))
+        }
         assert_eq!(device.used_bytes(), 0);
     }
 }
