@@ -98,6 +98,8 @@ def plan_model(
     *,
     dims: dict[str, int] | None = None,
     shapes: dict[str, Sequence[int]] | None = None,
+    values: dict[str, float | Sequence[float]] | None = None,
+    outside: Sequence[str] = ...,
     alignment: int | None = None,
     without: Sequence[Literal["views", "in-place", "concatenation"]] = ...,
     kernels: Literal["any", "reference"] = "any",

@@ -2,7 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::failure::Failure;
 
@@ -55,15 +57,35 @@ pub fn replace_file(
             // A pipe or a device cannot be replaced.
             return write_all(&File::options().write(true).open(path)?);
         }
-        // A link goes on pointing to the file.
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let create = |name: &Path| File::create_new(name);
-        let new = tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?;
+        let (new, target) = replacement(path)?;
         if let Some(old) = old {
             new.as_file().set_permissions(old.permissions())?;
         }
         write_all(new.as_file())?;
         new.persist(&target).map(drop).map_err(|failure| failure.error)
     };
-    replace().map_err(|error| Failure::bad_input(format!("cannot write {}: {error}", path.display())))
+    replace().map_err(|error| cannot_write(path, &error))
+}
+
+/// Fails where [`replace_file`] would fail to start, so that no long search is lost. It leaves nothing behind.
+pub fn check_writable(path: &Path) -> Result<(), Failure> {
+    let outcome = match fs::metadata(path) {
+        Ok(old) if old.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        // Opening a pipe would wait for its reader, and closing it would end that.
+        Ok(old) if !old.is_file() => Ok(()),
+        _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
+        _ => replacement(path).map(drop),
+    };
+    outcome.map_err(|error| cannot_write(path, &error))
+}
+
+/// A temporary file, and the path that it is to take. A link goes on pointing to the file.
+fn replacement(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let create = |name: &Path| File::create_new(name);
+    Ok((tempfile::Builder::new().make_in(target.parent().unwrap_or(&target), create)?, target))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    Failure::bad_input(format!("cannot write {}: {error}", path.display()))
 }

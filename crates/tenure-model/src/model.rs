@@ -28,6 +28,10 @@ impl Format {
     fn of(bytes: &[u8]) -> Result<Self> {
         if tflite::has_signature(bytes) {
             Ok(Self::Tflite)
+        } else if bytes.get(4..8) == Some(b"ORTM") {
+            Err(Error::bad_input(
+                "this is ONNX Runtime's own .ort format; plan the .onnx file that it came from",
+            ))
         } else if onnx::has_signature(bytes) {
             Ok(Self::Onnx)
         } else if bytes.starts_with(b"version ") {
@@ -98,7 +102,12 @@ impl Model {
                     "--dim and --shape apply only to ONNX models: TFLite Micro runs the stored shapes",
                 ));
             }
-            Format::Onnx => (onnx::read(&self.bytes, options)?, onnx::ALIGNMENT),
+            Format::Tflite if !(options.values.is_empty() && options.outside.is_empty()) => {
+                return Err(Error::bad_input("--value and --outside apply only to ONNX models"));
+            }
+            Format::Onnx => {
+                (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)
+            }
             Format::Tflite => (tflite::read(&self.bytes)?, tflite::ALIGNMENT),
         };
         let alignment = options.alignment.unwrap_or(usual_alignment);

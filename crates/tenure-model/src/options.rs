@@ -35,6 +35,8 @@ pub enum Kernels {
 pub struct Options {
     pub(crate) dims: BTreeMap<String, u64>,
     pub(crate) shapes: BTreeMap<String, Vec<u64>>,
+    pub(crate) values: BTreeMap<String, Vec<f64>>,
+    pub(crate) outside: Vec<String>,
     pub(crate) alignment: Option<u64>,
     pub(crate) disabled: Vec<Rule>,
     pub(crate) kernels: Kernels,
@@ -57,6 +59,20 @@ impl Options {
     /// Gives the shape of an ONNX model's input, or the largest shape of a tensor that cannot be inferred.
     pub fn shape(mut self, tensor: impl Into<String>, shape: impl Into<Vec<u64>>) -> Self {
         self.shapes.insert(tensor.into(), shape.into());
+        self
+    }
+
+    /// Gives the contents of an ONNX model's small input, which may choose a branch or a shape: all
+    /// its elements, or one that fills it. False is 0 and true is 1. The plan holds only for these contents.
+    pub fn value(mut self, input: impl Into<String>, contents: impl Into<Vec<f64>>) -> Self {
+        self.values.insert(input.into(), contents.into());
+        self
+    }
+
+    /// Leaves an ONNX model's inputs and outputs of this name out of the arena, for the caller to
+    /// keep from one run to the next. A `*` stands for any text, as in `past*`.
+    pub fn outside(mut self, pattern: impl Into<String>) -> Self {
+        self.outside.push(pattern.into());
         self
     }
 

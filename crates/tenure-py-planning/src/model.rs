@@ -19,6 +19,14 @@ pub enum Source<'py> {
     Path(PathBuf),
 }
 
+#[derive(FromPyObject)]
+pub enum Contents {
+    #[pyo3(annotation = "a sequence of numbers")]
+    List(Vec<f64>),
+    #[pyo3(annotation = "a number")]
+    One(f64),
+}
+
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct PlacedTensor {
     name: String,
@@ -163,8 +171,8 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 
 #[pyfunction]
 #[pyo3(signature = (
-    model, *, dims = None, shapes = None, alignment = None, without = Vec::new(), kernels = "any", reorder = false,
-    capacity = None, time_limit = 10.0, steps = None,
+    model, *, dims = None, shapes = None, values = None, outside = Vec::new(), alignment = None, without = Vec::new(),
+    kernels = "any", reorder = false, capacity = None, time_limit = 10.0, steps = None,
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn plan_model(
@@ -172,6 +180,8 @@ pub fn plan_model(
     model: Source<'_>,
     dims: Option<BTreeMap<String, u64>>,
     shapes: Option<BTreeMap<String, Vec<u64>>>,
+    values: Option<BTreeMap<String, Contents>>,
+    outside: Vec<String>,
     alignment: Option<u64>,
     without: Vec<String>,
     kernels: &str,
@@ -185,6 +195,11 @@ pub fn plan_model(
         alignment.into_iter().fold(Options::new(), Options::alignment).kernels(kernels).reorder(reorder);
     options = dims.into_iter().flatten().fold(options, |options, (symbol, size)| options.dim(symbol, size));
     options = shapes.into_iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
+    options = values.into_iter().flatten().fold(options, |options, (name, contents)| match contents {
+        Contents::List(numbers) => options.value(name, numbers),
+        Contents::One(number) => options.value(name, [number]),
+    });
+    options = outside.into_iter().fold(options, Options::outside);
     let rules = [("views", Rule::Views), ("in-place", Rule::InPlace), ("concatenation", Rule::Concatenation)];
     for name in without {
         options = options.without(choose("rule", &name, &rules)?);

@@ -43,12 +43,13 @@ def real_values(model, feeds):
     return dict(zip(names, values, strict=True)) | feeds
 
 
-def random_feeds(model, dims):
+def random_feeds(model, dims, given=None):
     rng, feeds = np.random.default_rng(0), {}
     for value in model.graph.input:
         kind = value.type.tensor_type
         shape = [dims.get(dim.dim_param, dim.dim_value) for dim in kind.shape.dim]
-        feeds[value.name] = np.asarray(rng.random(shape) * 2, helper.tensor_dtype_to_np_dtype(kind.elem_type))
+        contents = (given or {}).get(value.name, rng.random(shape) * 2)
+        feeds[value.name] = np.asarray(contents, helper.tensor_dtype_to_np_dtype(kind.elem_type))
     return feeds
 
 
@@ -57,11 +58,20 @@ def reads(node):
     return [*node.input, *inner]
 
 
-def check(model, *flags, **dims):
+def as_tensor(value):
+    """A sequence as the plan states it: stacked if its items have one shape, and otherwise flat."""
+    if not isinstance(value, list):
+        return value
+    if len({item.shape for item in value}) > 1:
+        return np.concatenate([item.ravel() for item in value])
+    return np.array(value)
+
+
+def check(model, *flags, feeds=None, **dims):
     """Plans the model, checks that every tensor has its real size and survives until it is read."""
     report = plan(model, *flags, *(f"--dim={symbol}={size}" for symbol, size in dims.items()))
-    feeds = random_feeds(model, dims)
-    values = real_values(model, feeds)
+    feeds = random_feeds(model, dims, feeds)
+    values = {name: as_tensor(value) for name, value in real_values(model, feeds).items()}
     spans = {it["name"]: slice(it["offset"], it["offset"] + it["bytes"]) for it in report["tensors"]}
     for tensor in report["tensors"]:
         assert tensor["shape"] == list(values[tensor["name"]].shape), tensor

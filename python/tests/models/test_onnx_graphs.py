@@ -301,7 +301,9 @@ def test_an_unknown_operator_shares_nothing_and_needs_a_shape():
     assert given["arena_bytes"] == 128
     assert "not declared" in given["warnings"][0]
     model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.DOUBLE, [3]))
-    assert by_name(plan(model))["y"]["bytes"] == 24
+    declared = plan(model)
+    assert by_name(declared)["y"]["bytes"] == 24
+    assert "declared shape [3]" in declared["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -312,7 +314,7 @@ def test_an_unknown_operator_shares_nothing_and_needs_a_shape():
         ("[n] y = MatMul(x, x)", 'MatMul "n" fails on inputs of [[2, 3], [2, 3]]'),
         ("y = Neg(x) [n] y = Abs(x)", 'Abs "n" makes "y"'),
         ("a = Neg(x)", 'the output "y"'),
-        ("y = Cast<to = 8>(x)", "strings"),
+        ("y = Cast<to = 99>(x)", "unknown type"),
         ("s = Constant<value_ints = [4611686018427387904, 2, 3]>() [n] y = Expand(x, s)", "2^40 elements"),
     ],
 )

@@ -27,6 +27,16 @@ def test_it_gives_what_the_command_gives(tmp_path):
     assert tenure.plan_model(ENCODER.SerializeToString(), without=["in-place"], **SIZES).arena_bytes == 2304
 
 
+def test_contents_and_tensors_outside():
+    content = parse("g (float[1] x, int64[2] size) => (y) { y = Expand(x, size) }").SerializeToString()
+    assert tenure.plan_model(content, values={"size": (3, 5)}).tensors[-1].shape == [3, 5]
+    assert tenure.plan_model(content, values={"size": True}).tensors[-1].shape == [1, 1]
+    assert [it.name for it in tenure.plan_model(content, values={"size": 4}, outside=["x"]).tensors] == [
+        "size",
+        "y",
+    ]
+
+
 def test_an_embedded_plan_runs():
     model = Model()
     content = model.finish(model.main.window("MAX_POOL_2D", model.main.input([1, 8, 8, 4]), (2, 2)))

@@ -57,6 +57,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    for path in [&arguments.output, &arguments.picture].into_iter().flatten() {
+        output::check_writable(path)?;
+    }
     if arguments.model.apply_to(&arguments.input) {
         return model::run(arguments);
     }

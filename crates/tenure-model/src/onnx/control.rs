@@ -1,57 +1,51 @@
-//! Nodes that run a graph of their own: `If`, `Loop`, `Scan`, and calls of the model's functions.
-//! Values that a loop carries pass through the node's outputs from one turn to the next.
+//! Nodes that run a graph of their own: `If`, the loops, and calls of the model's functions.
 
-use super::element::Element;
-use super::node::{Node, Outcome, Stop, axis};
+use super::node::{Node, Outcome, Stop};
 use super::outputs::Inferred;
 use super::proto::Function;
-use super::value::{Shape, Value};
+use super::value::{Value, hull};
 use super::walk::{Scope, Walker};
 use crate::Error;
 use crate::error::Result;
-use crate::graph::{Dim, Operator, TensorId};
+use crate::graph::{Operator, TensorId};
 
 /// A node that is being walked.
-struct Call<'a, 'b> {
+pub struct Call<'a, 'b> {
     scope: &'b Scope<'a, 'b>,
-    node: &'b Node<'a>,
-    operator: &'b mut Operator,
+    pub node: &'b Node<'a>,
+    pub operator: &'b mut Operator,
     /// What its outputs inherit from its inputs.
-    blank: &'b Value,
+    pub blank: &'b Value,
 }
 
 impl Call<'_, '_> {
-    fn invalid(&self, fault: &str) -> Error {
+    pub fn invalid(&self, fault: &str) -> Error {
         Error::bad_input(format!("the node {} is invalid: {fault}", self.operator.label()))
     }
 
-    fn checked<T>(&self, outcome: Outcome<T>) -> Result<T> {
+    pub fn checked<T>(&self, outcome: Outcome<T>) -> Result<T> {
         outcome.map_err(|stop| self.invalid(if let Stop::Invalid(fault) = &stop { fault } else { "" }))
     }
 
     /// A value of this type and shape that is new on each turn or in each branch.
-    fn fresh(&self, like: &Value) -> Value {
+    pub fn fresh(&self, like: &Value) -> Value {
         let (varies, is_bound) = (like.varies || self.blank.varies, like.is_bound || self.blank.is_bound);
-        Value { data: None, varies, is_bound, ..like.clone() }
+        Value { data: None, varies, is_bound, awaits: Vec::new(), ..like.clone() }
     }
 
-    /// A value that must have one shape in both places.
-    fn either(&self, a: &Value, b: &Value) -> Inferred {
-        let value = Value { varies: a.varies || b.varies, is_bound: a.is_bound || b.is_bound, ..a.clone() };
-        Inferred::new(
-            self.fresh(&value),
-            (a.shape == b.shape).then(|| a.shape.clone()).ok_or(Stop::DependsOnData),
-        )
-    }
-
-    /// One result from each turn, along a new axis.
-    fn stacked(&self, result: &Value, at: Dim, turns: Outcome<Dim>) -> Inferred {
-        let shape = turns.and_then(|turns| {
-            let mut shape = result.shape.clone();
-            shape.insert(axis(at, shape.len() + 1)?, turns);
-            Ok(shape)
-        });
-        Inferred::new(self.fresh(result), shape)
+    /// A value that holds the result of either branch.
+    fn either(&self, a: &Value, b: &Value) -> Outcome<Value> {
+        let is_bound = a.is_bound || b.is_bound || a.shape != b.shape || a.sequence != b.sequence;
+        let value = self.fresh(&Value { varies: a.varies || b.varies, is_bound, ..a.clone() });
+        let (Some(a), Some(b)) = (&a.sequence, &b.sequence) else {
+            return Ok(Value { shape: hull(&a.shape, &b.shape), ..value });
+        };
+        let (short, long) = if a.items.len() < b.items.len() { (a, b) } else { (b, a) };
+        let mut items = long.items.to_vec();
+        for (item, other) in items.iter_mut().zip(&*short.items).filter(|(item, other)| item != other) {
+            *item = hull(item, other).into();
+        }
+        value.holding(items)
     }
 }
 
@@ -72,6 +66,7 @@ impl<'a> Walker<'a> {
             (_, ["", "If", _]) => self.branch(call).map(Some),
             (_, ["", "Loop", _]) => self.repeat(call).map(Some),
             (_, ["", "Scan", _]) if node.opset >= 9 => self.scan(call).map(Some),
+            (_, ["", "SequenceMap", _]) => self.map(call).map(Some),
             _ => Ok(None),
         }
     }
@@ -98,7 +93,7 @@ impl<'a> Walker<'a> {
         Ok(self.body(&mut scope)?.into_iter().map(|value| passed_on(value, call.blank)).collect())
     }
 
-    fn subgraph(
+    pub fn subgraph(
         &mut self,
         call: &mut Call<'a, '_>,
         attribute: &str,
@@ -125,71 +120,58 @@ impl<'a> Walker<'a> {
                 self.subgraph(call, if holds != 0.0 { "then_branch" } else { "else_branch" }, Vec::new())?;
             return Ok(values.into_iter().map(|value| passed_on(value, call.blank)).collect());
         }
-        let first = self.subgraph(call, "then_branch", Vec::new())?;
-        let second = self.subgraph(call, "else_branch", Vec::new())?;
-        Ok(first.iter().zip(&second).map(|(a, b)| call.either(a, b)).collect())
+        let (first, second) = (self.try_branch(call, "then_branch")?, self.try_branch(call, "else_branch")?);
+        let label = call.operator.label();
+        let (values, warning) = match (first, second) {
+            (Err(misfit), Err(_)) => {
+                self.has_misfit = true;
+                return Err(misfit);
+            }
+            (Ok(values), Err(misfit)) => {
+                (values, format!("the plan leaves out the else_branch of {label}, since {misfit}"))
+            }
+            (Err(misfit), Ok(values)) => {
+                (values, format!("the plan leaves out the then_branch of {label}, since {misfit}"))
+            }
+            (Ok(first), Ok(second)) => {
+                let pairs = || first.iter().zip(&second);
+                let values = pairs().map(|(a, b)| call.either(a, b)).collect::<Outcome<Vec<_>>>();
+                let values = call.checked(values)?;
+                let is_given = |name: &&str| self.bindings.shape(name).is_some();
+                if pairs()
+                    .zip(&call.node.proto.outputs)
+                    .all(|((a, b), name)| a.shape == b.shape || is_given(name))
+                {
+                    return Ok(values.into_iter().map(Inferred::known).collect());
+                }
+                (
+                    values,
+                    format!("the branches of {label} give different shapes, and the plan is for the larger"),
+                )
+            }
+        };
+        let advice = match &self.value_flags(&condition.awaits)[..] {
+            [] => String::new(),
+            flags => format!(". Choose a branch with: {}", flags.join(" ")),
+        };
+        self.graph.warnings.push(warning + &advice);
+        Ok(values.into_iter().map(|value| passed_on(value, call.blank)).collect())
     }
 
-    /// The values that a loop starts from. One that grows is planned at the bound given for its last value.
-    fn carried(&mut self, call: &Call<'a, '_>, inputs: std::ops::Range<usize>) -> Result<Vec<Value>> {
-        let carry = |(output, input): (usize, usize)| {
-            let first = call.fresh(call.checked(call.node.input(input))?);
-            let bound = call.node.proto.outputs.get(output).and_then(|name| self.bindings.shape(name));
-            Ok(match bound.filter(|bound| *bound != first.shape) {
-                Some(shape) => Value { shape, varies: true, is_bound: true, ..first },
-                None => first,
-            })
-        };
-        inputs.enumerate().map(carry).collect()
-    }
-
-    fn repeat(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
-        let node = call.node;
-        let carried = self.carried(call, 2..node.inputs.len())?;
-        let turn = call.fresh(&Value::new(Element::INT64, Shape::new()));
-        // While the body runs, the condition is true.
-        let condition = node.optional(1).map_or(Shape::new(), |condition| condition.shape.clone());
-        let condition = Value::new(Element::BOOL, condition).with_data(Some(vec![1.0]));
-        let results = self.subgraph(call, "body", [vec![turn, condition], carried.clone()].concat())?;
-        let (goes_on, results) =
-            results.split_first().ok_or_else(|| call.invalid("its body has no condition"))?;
-        let is_true = |condition: &Value| condition.scalar() == Some(1.0);
-        let turns = match node.optional(0) {
-            Some(_) if node.optional(1).is_none_or(is_true) && is_true(goes_on) => node.int_scalar(0),
-            _ => Err(Stop::DependsOnData),
-        };
-        let output = |(index, result)| match carried.get(index) {
-            Some(first) => call.either(first, result),
-            None => call.stacked(result, 0, turns.clone().map(|turns| turns.max(0))),
-        };
-        Ok(results.iter().enumerate().map(output).collect())
-    }
-
-    fn scan(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
-        let node = call.node;
-        let states = node.inputs.len().saturating_sub(call.checked(node.count("num_scan_inputs"))? as usize);
-        let [input_axes, output_axes] = ["scan_input_axes", "scan_output_axes"].map(|name| node.ints(name));
-        let nth = |axes: &Option<Shape>, index: usize| {
-            axes.as_ref().and_then(|it| it.get(index).copied()).unwrap_or(0)
-        };
-        let mut inputs = self.carried(call, 0..states)?;
-        let (carried, mut turns) = (inputs.clone(), 0);
-        for input in states..node.inputs.len() {
-            let mut slice = call.fresh(call.checked(node.input(input))?);
-            turns =
-                slice.shape.remove(call.checked(axis(nth(&input_axes, input - states), slice.shape.len()))?);
-            inputs.push(slice);
+    /// The inner error is for a branch that cannot run at these shapes. It leaves no trace in the graph.
+    fn try_branch(&mut self, call: &mut Call<'a, '_>, attribute: &str) -> Result<Result<Vec<Value>>> {
+        let mark = self.mark(call.operator);
+        match self.subgraph(call, attribute, Vec::new()) {
+            Err(misfit) if self.has_misfit => {
+                self.rewind(call.operator, mark);
+                Ok(Err(misfit))
+            }
+            other => other.map(Ok),
         }
-        let results = self.subgraph(call, "body", inputs)?;
-        let output = |(index, result)| match carried.get(index) {
-            Some(first) => call.either(first, result),
-            None => call.stacked(result, nth(&output_axes, index - states), Ok(turns)),
-        };
-        Ok(results.iter().enumerate().map(output).collect())
     }
 }
 
 /// The result of a graph that runs exactly once. Its data, if known, stays known.
 fn passed_on(value: Value, blank: &Value) -> Inferred {
-    Inferred { value: Value { varies: value.varies || blank.varies, ..value }, stop: None }
+    Inferred::known(Value { varies: value.varies || blank.varies, ..value })
 }

@@ -1,8 +1,9 @@
 //! Element types, and those of each operator's outputs.
 
 use super::node::{Node, Outcome};
+use super::shapes::classical;
 
-/// A code from `TensorProto.DataType`.
+/// A code from `TensorProto.DataType`. A map counts as one element, whose code is its values' negated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Element(pub i64);
 
@@ -21,7 +22,20 @@ impl Element {
     pub const UINT32: Self = Self(12);
     pub const UINT64: Self = Self(13);
 
-    /// `None` for strings, and for types newer than this code.
+    pub fn in_map(self) -> Self {
+        Self(-self.0.saturating_abs())
+    }
+
+    pub fn map_value(self) -> Option<Self> {
+        (self.0 < 0).then_some(Self(self.0.saturating_neg()))
+    }
+
+    /// Strings and maps, which runtimes keep on the heap.
+    pub fn is_object(self) -> bool {
+        self == Self::STRING || self.0 < 0
+    }
+
+    /// `None` for objects, and for types newer than this code.
     pub fn bits(self) -> Option<u64> {
         Some(match self.0 {
             25 | 26 => 2,
@@ -83,6 +97,9 @@ impl Element {
 
 /// The type of an output of an operator that `shapes` knows.
 pub fn of_output(node: &Node, output: usize) -> Outcome<Element> {
+    if node.proto.domain == classical::DOMAIN {
+        return classical::element(node, output);
+    }
     let like = |input| node.input(input).map(|value| value.element);
     let chosen = |name| node.maybe_int(name).filter(|&code| code != 0).map(|code| Element(code as i64));
     let like_or = |input, default| node.optional(input).map_or(default, |value| value.element);
@@ -91,9 +108,11 @@ pub fn of_output(node: &Node, output: usize) -> Outcome<Element> {
         ("Cast" | "BitCast", _) => chosen("to").ok_or("it has no type to cast to")?,
         ("CastLike" | "Where", _) => like(1)?,
         ("OneHot", _) => like(2)?,
-        ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf", _) => {
-            Element::BOOL
-        }
+        (
+            "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf"
+            | "RegexFullMatch",
+            _,
+        ) => Element::BOOL,
         ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _)
         | ("TopK" | "MaxPool" | "Unique", 1..) => Element::INT64,
         ("Dropout", 1) if node.opset >= 10 => Element::BOOL,
@@ -112,7 +131,9 @@ pub fn of_output(node: &Node, output: usize) -> Outcome<Element> {
         ("SkipLayerNormalization" | "SkipSimplifiedLayerNormalization", 1 | 2) => Element::FLOAT,
         ("RMSNormalization", _) => like(1)?,
         ("Attention", 2) if node.is_standard() => like(2)?,
-        ("EmbedLayerNormalization", 1) | ("MatMulInteger" | "ConvInteger", _) => Element::INT32,
+        ("EmbedLayerNormalization" | "QEmbedLayerNormalization", 1)
+        | ("MatMulInteger" | "MatMulInteger16" | "ConvInteger" | "MurmurHash3", _) => Element::INT32,
+        ("QEmbedLayerNormalization" | "TfIdfVectorizer", _) => Element::FLOAT,
         ("EmbedLayerNormalization" | "MatMulIntegerToFloat" | "GatherBlockQuantized", _) => like(2)?,
         ("QuantizeLinear", _) => like_or(2, chosen("output_dtype").unwrap_or(Element::UINT8)),
         ("DequantizeLinear", _) => chosen("output_dtype").unwrap_or(like(1)?),

@@ -3,11 +3,17 @@
 
 mod bindings;
 mod control;
+mod doubts;
 mod element;
+mod flags;
 mod fold;
+mod formula;
+mod loops;
 mod node;
 mod outputs;
+mod outside;
 mod proto;
+mod sequence;
 mod shapes;
 mod sharing;
 mod slim;
@@ -16,6 +22,7 @@ mod value;
 mod walk;
 mod wire;
 
+pub use outside::leave_outside;
 pub use proto::{has_signature, reorder};
 pub use slim::without_weights;
 pub use walk::read;

@@ -2,8 +2,8 @@
 
 use super::element::Element;
 use super::proto::{Attribute, NodeProto};
-use super::value::{Shape, Value};
-use crate::graph::{Dim, MAX_RANK};
+use super::value::{Shape, Value, awaited};
+use crate::graph::{Dim, MAX_RANK, TensorId};
 
 pub type Outcome<T> = Result<T, Stop>;
 
@@ -14,6 +14,8 @@ pub enum Stop {
     Invalid(String),
     UnknownOperator,
     DependsOnData,
+    /// The contents of these small inputs of the model would settle it.
+    DependsOnInputs(Vec<TensorId>),
     /// It depends on constants that are too large, in an external file, or from an operator that we do not run.
     UnknownConstant,
 }
@@ -48,6 +50,11 @@ impl<'a> Node<'a> {
         self.proto.domain.is_empty()
     }
 
+    /// The same node on other inputs.
+    pub fn with_inputs(&self, inputs: Vec<Option<Value>>) -> Self {
+        Self { inputs, attributes: self.attributes.clone(), ..*self }
+    }
+
     pub fn optional(&self, index: usize) -> Option<&Value> {
         self.inputs.get(index)?.as_ref()
     }
@@ -74,7 +81,12 @@ impl<'a> Node<'a> {
 
     pub fn data(&self, index: usize) -> Outcome<&[f64]> {
         let value = self.input(index)?;
-        value.data.as_deref().ok_or(if value.varies { Stop::DependsOnData } else { Stop::UnknownConstant })
+        value.data.as_deref().ok_or_else(|| match (value.varies, &value.awaits[..]) {
+            (false, _) => Stop::UnknownConstant,
+            (true, []) => Stop::DependsOnData,
+            // A rule stops at the first list that it lacks, and would go on to the others.
+            (true, _) => Stop::DependsOnInputs(awaited(self.inputs[index..].iter().flatten())),
+        })
     }
 
     pub fn int_data(&self, index: usize) -> Outcome<Shape> {

@@ -1,15 +1,16 @@
 //! A node's outputs: inferred where that works, and otherwise as the user or the model states them.
 
-use super::bindings::shape_flag;
+use super::doubts::{self, Doubt};
 use super::element::{self, Element};
+use super::flags::{ANY_SIZES, flag};
 use super::node::{Node, Outcome, Stop, axis};
 use super::proto::ValueInfo;
-use super::value::{Shape, Value};
+use super::value::{MAX_SETTING, Sequence, Shape, Value, awaited};
 use super::walk::{Scope, Walker};
 use super::{fold, shapes};
+use crate::Error;
 use crate::error::Result;
-use crate::graph::{Operator, check_shape};
-use crate::{Error, ErrorKind};
+use crate::graph::{Dim, Operator, TensorId, check_shape, product};
 
 /// What inference says about one output.
 #[derive(Clone)]
@@ -17,14 +18,20 @@ pub struct Inferred {
     /// Its shape counts only if there is no `stop`.
     pub value: Value,
     pub stop: Option<Stop>,
+    /// With a `stop`: the largest shape, where the operator's own rule does not tell it.
+    pub worst: Option<Shape>,
 }
 
 impl Inferred {
     pub fn new(value: Value, shape: Outcome<Shape>) -> Self {
         match shape {
-            Ok(shape) => Self { value: Value { shape, ..value }, stop: None },
-            Err(stop) => Self { value: Value { data: None, ..value }, stop: Some(stop) },
+            Ok(shape) => Self::known(Value { shape, ..value }),
+            Err(stop) => Self { value: Value { data: None, ..value }, stop: Some(stop), worst: None },
         }
+    }
+
+    pub fn known(value: Value) -> Self {
+        Self { value, stop: None, worst: None }
     }
 }
 
@@ -46,9 +53,12 @@ pub fn infer(node: &Node, blank: &Value) -> Vec<Inferred> {
             Ok(element) => Inferred::new(Value { element, ..blank.clone() }, shape),
             Err(stop) => Inferred::new(blank.clone(), Err(stop)),
         };
-        let Inferred { value, stop } = &mut output;
+        let Inferred { value, stop, .. } = &mut output;
         if stop.is_none() && check_shape(&value.shape).is_ok() {
             let data = fold::evaluate(node, value, split_at);
+            if data.is_none() {
+                value.awaits = awaits(node, value, split_at);
+            }
             split_at += axis(node.int("axis", 0), value.shape.len()).map_or(0, |at| value.shape[at]);
             *value = std::mem::take(value).with_data(data);
         }
@@ -57,38 +67,26 @@ pub fn infer(node: &Node, blank: &Value) -> Vec<Inferred> {
     shapes.into_iter().enumerate().map(output).collect()
 }
 
-/// The bounds that the user has yet to give. A detection model needs many, so where a node has a
-/// worst case the walk goes on with that, and one error asks for all of them.
-#[derive(Default)]
-pub struct MissingBounds {
-    reasons: Vec<String>,
-    flags: Vec<String>,
-}
-
-impl MissingBounds {
-    pub fn error(&self) -> Option<Error> {
-        let reasons = match &self.reasons[..] {
-            [] => return None,
-            [first, _, .., last] => {
-                format!("{first}; {} more nodes need a bound; {last}", self.reasons.len() - 2)
-            }
-            few => few.join("; "),
-        };
-        let message = format!("{reasons}. Give the largest with: {}", self.flags.join(" "));
-        Some(Error::new(ErrorKind::UnknownShape, message))
+/// The inputs of the model whose contents would let this output's be computed.
+fn awaits(node: &Node, output: &Value, split_at: Dim) -> Vec<TensorId> {
+    let unknown = || node.inputs.iter().flatten().filter(|input| input.data.is_none());
+    if unknown().any(|input| input.awaits.is_empty()) || product(&output.shape) > MAX_SETTING as Dim {
+        return Vec::new();
     }
-
-    fn add_reason(&mut self, operator: &Operator, stop: &Stop) {
-        let reason = match stop {
-            Stop::UnknownOperator => "is an operator whose shapes tenure does not know",
-            Stop::DependsOnData => "has a shape that depends on data",
-            Stop::UnknownConstant => {
-                "has a shape that depends on a constant that is external or not computed"
-            }
-            Stop::Invalid(fault) => &format!("fails at these bounds: {fault}"),
+    // Trying the operator shows whether it is computed. One may fail as an index, and zero as a divisor.
+    let computes = |filler: f64| {
+        let filled = |input: &Value| match input.data {
+            Some(_) => input.clone(),
+            None => input.clone().with_data(Some(vec![filler; product(&input.shape) as usize])),
         };
-        self.reasons.push(format!("the node {} {reason}", operator.label()));
-        self.reasons.dedup();
+        let inputs = node.inputs.iter().map(|input| input.as_ref().map(filled)).collect();
+        fold::evaluate(&node.with_inputs(inputs), output, split_at).is_some()
+    };
+    let inputs = awaited(unknown());
+    if (1..=MAX_SETTING).contains(&inputs.len()) && (computes(1.0) || computes(0.0)) {
+        inputs
+    } else {
+        Vec::new()
     }
 }
 
@@ -101,10 +99,6 @@ impl<'a> Walker<'a> {
         operator: &Operator,
         inferred: Vec<Inferred>,
     ) -> Result<Vec<Option<Value>>> {
-        let invalid = |fault: &str| {
-            let shapes: Vec<_> = node.inputs.iter().flatten().map(|input| &input.shape).take(8).collect();
-            Error::bad_input(format!("the node {} fails on inputs of {shapes:?}: {fault}", operator.label()))
-        };
         let (mut inferred, mut values, mut is_stuck) = (inferred.into_iter(), Vec::new(), false);
         for (index, &name) in node.proto.outputs.iter().enumerate() {
             let output = inferred.next();
@@ -112,37 +106,96 @@ impl<'a> Walker<'a> {
                 values.push(None);
                 continue;
             }
-            let Inferred { mut value, stop } = output.ok_or_else(|| invalid("it has too many outputs"))?;
+            let Inferred { mut value, stop, worst } =
+                output.ok_or_else(|| failure(node, operator, "it has too many outputs"))?;
             let (given, declared) = (self.bindings.shape(name), scope.declared.get(name).copied());
-            match (stop, given) {
-                (None, given) if given.as_ref().is_none_or(|given| *given == value.shape) => {}
-                (None, _) if !value.is_bound => {
-                    return Err(invalid(&format!("{name:?} is {:?}, not the shape given", value.shape)));
+            let mut verdict = Ok(());
+            let checked = match (stop, given) {
+                (Some(Stop::Invalid(fault)), _) if !value.is_bound => {
+                    return Err(self.misfit(node, operator, &fault));
                 }
-                (Some(Stop::Invalid(fault)), _) if !value.is_bound => return Err(invalid(&fault)),
+                (None, given)
+                    if !value.is_bound || given.as_ref().is_none_or(|given| *given == value.shape) =>
+                {
+                    if given.is_some_and(|given| given != value.shape) {
+                        let fault = format!("{name:?} is {:?}, not the shape given", value.shape);
+                        verdict = Err(failure(node, operator, &fault));
+                    }
+                    check_shape(&value.shape).map(|()| value)
+                }
                 (stop, given) => {
                     let stop = stop.unwrap_or(Stop::DependsOnData);
-                    let shape = given.or_else(|| self.bindings.resolve(declared?)).or_else(|| {
-                        let worst = shapes::worst_case(node, index);
-                        let flag = worst.as_ref().map(|worst| shape_flag(name, worst));
-                        self.missing
-                            .flags
-                            .push(flag.unwrap_or_else(|| self.bindings.open_flag(name, declared)));
-                        self.missing.add_reason(operator, &stop);
-                        worst
-                    });
-                    is_stuck |= shape.is_none();
-                    let is_bound = value.is_bound || matches!(stop, Stop::DependsOnData);
-                    value = Value { shape: shape.unwrap_or_default(), data: None, is_bound, ..value };
+                    value.is_bound |= matches!(stop, Stop::DependsOnData | Stop::DependsOnInputs(_));
                     if value.element == Element::default() {
                         value.element = self.undeclared_element(node, name, declared);
+                        value.sequence =
+                            declared.filter(|info| info.is_sequence).map(|_| Sequence::default());
                     }
+                    let worst = worst.or_else(|| shapes::worst_case(node, index));
+                    let shape = given.or_else(|| self.guess(node, operator, name, stop, worst, declared));
+                    is_stuck |= shape.is_none();
+                    value.stated(shape.unwrap_or_else(|| vec![0]))
                 }
-            }
-            check_shape(&value.shape).map_err(|fault| invalid(&format!("{name:?} {fault}")))?;
+            };
+            self.bindings.judge(name, verdict);
+            let mut value =
+                checked.map_err(|fault| self.misfit(node, operator, &format!("{name:?} {fault}")))?;
+            value.varies |= value.is_bound;
             values.push(Some(value));
         }
-        is_stuck.then(|| self.missing.error()).flatten().map_or(Ok(values), Err)
+        is_stuck.then(|| doubts::error(&self.doubts)).flatten().map_or(Ok(values), Err)
+    }
+
+    /// The error for a node that cannot run at these shapes.
+    fn misfit(&mut self, node: &Node, operator: &Operator, fault: &str) -> Error {
+        self.has_misfit = true;
+        failure(node, operator, &format!("{fault}{}", self.bindings.formula_remark().unwrap_or_default()))
+    }
+
+    /// The shape to go on with where neither inference nor the user gives one: the declared, or the worst case.
+    fn guess(
+        &mut self,
+        node: &Node,
+        operator: &Operator,
+        name: &str,
+        stop: Stop,
+        worst: Option<Shape>,
+        info: Option<&ValueInfo>,
+    ) -> Option<Shape> {
+        let worst = worst.filter(|worst| check_shape(worst).is_ok());
+        let declared = info.and_then(|info| self.bindings.resolve(info));
+        if let (Some(shape), Some(dimensions)) = (&declared, info.and_then(|info| info.shape.as_ref())) {
+            let holds = |at: usize| match &worst {
+                _ if self.bindings.is_bound(&dimensions[at]) => true,
+                Some(worst) => worst.len() == shape.len() && shape[at] >= worst[at],
+                None => false,
+            };
+            if (0..shape.len()).all(holds) {
+                return declared;
+            }
+        }
+        let open = info.filter(|_| declared.is_none()).and_then(|info| self.bindings.open_sizes(info));
+        let rank = shapes::rank(node).or(declared.as_ref().map(Vec::len));
+        let open = open.or(rank.map(|rank| vec!["N".into(); rank])).unwrap_or_else(|| vec![ANY_SIZES.into()]);
+        let values =
+            if let Stop::DependsOnInputs(inputs) = &stop { self.value_flags(inputs) } else { Vec::new() };
+        let shape = declared.clone().or(worst.clone());
+        self.doubts.push(Doubt {
+            node: operator.label(),
+            stop,
+            tensor: name.into(),
+            worst,
+            open,
+            values,
+            declared,
+        });
+        shape
+    }
+
+    /// The flags that give these inputs' contents.
+    pub fn value_flags(&self, inputs: &[TensorId]) -> Vec<String> {
+        let inputs = inputs.iter().map(|&input| &self.graph.tensors[input]);
+        inputs.map(|input| flag("value", &input.name, &vec!["N"; product(&input.shape) as usize])).collect()
     }
 
     /// The type of an unknown operator's output.
@@ -155,4 +208,9 @@ impl<'a> Walker<'a> {
             element
         })
     }
+}
+
+fn failure(node: &Node, operator: &Operator, fault: &str) -> Error {
+    let shapes: Vec<_> = node.inputs.iter().flatten().map(|input| &input.shape).take(8).collect();
+    Error::bad_input(format!("the node {} fails on inputs of {shapes:?}: {fault}", operator.label()))
 }

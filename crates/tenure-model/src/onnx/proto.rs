@@ -63,6 +63,8 @@ pub struct Attribute<'a> {
     pub ints: Vec<i64>,
     pub floats: Vec<f64>,
     pub text: &'a [u8],
+    /// How many strings it lists.
+    pub strings: usize,
     pub tensor: Option<Box<TensorProto<'a>>>,
     pub graph: Option<Box<GraphProto<'a>>>,
 }
@@ -80,7 +82,9 @@ pub struct TensorProto<'a> {
 pub struct ValueInfo<'a> {
     pub name: &'a str,
     pub element: Option<Element>,
+    /// A sequence's starts with its length, which is never stated.
     pub shape: Option<Vec<Dimension<'a>>>,
+    pub is_sequence: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -167,6 +171,12 @@ pub fn reorder(bytes: &[u8], order: &[usize], copy: &mut [u8]) -> Result<()> {
 
 fn domain(field: Field<'_>) -> Result<&str> {
     field.text().map(|name| if name == "ai.onnx" { "" } else { name })
+}
+
+/// Forests and support vector machines keep their weights, millions of them, in attributes.
+fn lists_weights(attribute: &str) -> bool {
+    let prefixes = ["nodes_", "class_", "target_", "leaf_", "support_vectors", "coefficients"];
+    prefixes.iter().any(|prefix| attribute.starts_with(prefix))
 }
 
 struct Parser {
@@ -277,22 +287,30 @@ impl Parser {
     }
 
     fn attribute<'a>(&mut self, message: &'a [u8]) -> Result<Attribute<'a>> {
-        self.message(message, |parser, attribute: &mut Attribute, field| {
+        self.count(1)?;
+        let mut attribute = Attribute::default();
+        for field in fields(message) {
+            let field = field?;
+            if matches!(field.number, 7..=9) && lists_weights(attribute.name) {
+                continue;
+            }
+            self.count(1)?;
             match field.number {
                 1 => attribute.name = field.text()?,
                 2 | 7 => {
-                    parser.count(field.bytes.len() / 4).map(|()| attribute.floats.extend(field.floats()))?
+                    self.count(field.bytes.len() / 4).map(|()| attribute.floats.extend(field.floats()))?
                 }
-                3 | 8 => parser.ints(field, &mut attribute.ints)?,
+                3 | 8 => self.ints(field, &mut attribute.ints)?,
                 4 => attribute.text = field.bytes,
-                5 => attribute.tensor = Some(parser.tensor(field.bytes)?.into()),
-                6 => attribute.graph = Some(parser.graph(field.bytes)?.into()),
+                5 => attribute.tensor = Some(self.tensor(field.bytes)?.into()),
+                6 => attribute.graph = Some(self.graph(field.bytes)?.into()),
+                9 => attribute.strings += 1,
                 21 => attribute.reference = field.text()?,
-                22 => attribute.tensor = Some(parser.sparse_tensor(field.bytes)?.into()),
+                22 => attribute.tensor = Some(self.sparse_tensor(field.bytes)?.into()),
                 _ => {}
             }
-            Ok(())
-        })
+        }
+        Ok(attribute)
     }
 
     fn tensor<'a>(&mut self, message: &'a [u8]) -> Result<TensorProto<'a>> {
@@ -322,11 +340,37 @@ impl Parser {
     fn value_info<'a>(&mut self, message: &'a [u8]) -> Result<ValueInfo<'a>> {
         self.message(message, |parser, info: &mut ValueInfo, field| match field.number {
             1 => field.text().map(|name| info.name = name),
-            2 => parser.each(field.bytes, |parser, kind| match kind.number {
-                1 => parser.tensor_type(kind.bytes, info),
-                _ => Ok(()),
-            }),
+            2 => parser.any_type(field.bytes, info, 0),
             _ => Ok(()),
+        })
+    }
+
+    fn any_type<'a>(&mut self, message: &'a [u8], info: &mut ValueInfo<'a>, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(Error::too_many(MAX_DEPTH, "nested types"));
+        }
+        self.each(message, |parser, kind| {
+            let mut inner = |number, info: &mut ValueInfo<'a>| {
+                parser.each(kind.bytes, |parser, field| match field.number == number {
+                    true => parser.any_type(field.bytes, info, depth + 1),
+                    false => Ok(()),
+                })
+            };
+            match kind.number {
+                1 => parser.tensor_type(kind.bytes, info)?,
+                4 => {
+                    inner(1, info)?;
+                    info.is_sequence = true;
+                    info.shape.iter_mut().for_each(|shape| shape.insert(0, Dimension::Unnamed));
+                }
+                5 => {
+                    inner(2, info)?;
+                    (info.element, info.shape) = (info.element.map(Element::in_map), Some(Vec::new()));
+                }
+                9 => inner(1, info)?,
+                _ => {}
+            }
+            Ok(())
         })
     }
 

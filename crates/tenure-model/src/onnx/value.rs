@@ -4,10 +4,14 @@ use std::rc::Rc;
 
 use super::element::Element;
 use super::proto::TensorProto;
-use crate::graph::{Dim, product};
+use crate::graph::{Dim, TensorId, check_shape, product};
 
 pub const MAX_INDICES: usize = 1 << 16;
 const MAX_NUMBERS: usize = 1 << 12;
+pub const MAX_ITEMS_IN_SEQUENCE: usize = 1 << 16;
+/// The most elements in an input that may be a setting, such as a flag or a shape, and the most
+/// such inputs that one value awaits.
+pub const MAX_SETTING: usize = 16;
 
 pub type Shape = Vec<Dim>;
 
@@ -22,6 +26,30 @@ pub struct Value {
     pub varies: bool,
     /// The shape, or the data, is the largest that a run may have.
     pub is_bound: bool,
+    /// The model's inputs whose contents, if the user gave them, would make `data` known.
+    pub awaits: Vec<TensorId>,
+    /// A sequence is planned as one tensor with its items end to end. Its `shape` is their number
+    /// and their shape if they all have one, and otherwise the number of their elements.
+    pub sequence: Option<Sequence>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sequence {
+    /// Their shapes.
+    pub items: Rc<[Rc<[Dim]>]>,
+    /// A loop is still adding to it.
+    pub may_be_shorter: bool,
+}
+
+impl Sequence {
+    pub fn is_uniform(&self) -> bool {
+        self.items.windows(2).all(|pair| pair[0] == pair[1])
+    }
+
+    pub fn largest_item(&self) -> Option<Shape> {
+        let first = self.items.first()?.to_vec();
+        Some(self.items.iter().fold(first, |largest, item| hull(&largest, item)))
+    }
 }
 
 impl Value {
@@ -32,6 +60,46 @@ impl Value {
     pub fn with_data(mut self, data: Option<Vec<f64>>) -> Self {
         self.data = data.filter(|data| data.len() as Dim == product(&self.shape)).map(Rc::from);
         self
+    }
+
+    /// This value as a sequence of these items.
+    pub fn holding<E: From<String>>(mut self, items: Vec<Rc<[Dim]>>) -> Result<Self, E> {
+        if items.len() > MAX_ITEMS_IN_SEQUENCE {
+            return Err(format!("a sequence may have at most {MAX_ITEMS_IN_SEQUENCE} items").into());
+        }
+        let sequence = self.sequence.get_or_insert_default();
+        sequence.items = items.into();
+        self.shape = match sequence.items.first().filter(|_| sequence.is_uniform()) {
+            Some(item) => [&[sequence.items.len() as Dim], &item[..]].concat(),
+            None => vec![sequence.items.iter().map(|item| product(item)).sum()],
+        };
+        Ok(self)
+    }
+
+    /// This value at a shape that the user or the model states. A sequence's starts with its length.
+    pub fn stated(self, shape: Shape) -> Result<Self, String> {
+        let value = Self { shape, data: None, awaits: Vec::new(), ..self };
+        check_shape(&value.shape)?;
+        match (&value.sequence, value.shape.split_first()) {
+            (None, _) => Ok(value),
+            (_, Some((&count, item))) if count <= MAX_ITEMS_IN_SEQUENCE as Dim => {
+                let items = vec![item.into(); count as usize];
+                value.holding(items)
+            }
+            _ => Err(format!(
+                "is a sequence, whose shape starts with a length of at most {MAX_ITEMS_IN_SEQUENCE}"
+            )),
+        }
+    }
+
+    /// 0 for a tensor.
+    pub fn item_count(&self) -> usize {
+        self.sequence.as_ref().map_or(0, |sequence| sequence.items.len())
+    }
+
+    /// Whether it is a sequence that has just these items, in this order, in every run.
+    pub fn has_exact_items(&self) -> bool {
+        !self.is_bound && self.sequence.as_ref().is_some_and(|sequence| !sequence.may_be_shorter)
     }
 
     /// Its values are read only if they are few.
@@ -66,6 +134,22 @@ impl Value {
     pub fn broadcast_at(&self, coordinates: &[Dim]) -> Option<f64> {
         let own = &coordinates[coordinates.len().checked_sub(self.shape.len())?..];
         self.at(own.iter().zip(&self.shape).map(|(&at, &size)| if size == 1 { 0 } else { at }))
+    }
+}
+
+/// The inputs that any of these values awaits.
+pub fn awaited<'a>(values: impl Iterator<Item = &'a Value>) -> Vec<TensorId> {
+    let mut inputs: Vec<_> = values.flat_map(|value| &value.awaits).copied().collect();
+    inputs.sort_unstable();
+    inputs.dedup();
+    inputs
+}
+
+/// The least shape that holds both, or the larger if their ranks differ.
+pub fn hull(a: &[Dim], b: &[Dim]) -> Shape {
+    match a.len() == b.len() {
+        true => a.iter().zip(b).map(|(&a, &b)| a.max(b)).collect(),
+        false => std::cmp::max_by_key(a, b, |shape| product(shape)).to_vec(),
     }
 }
 

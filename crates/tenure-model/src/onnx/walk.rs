@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::bindings::Bindings;
-use super::element::Element;
+use super::doubts::{self, Doubt};
 use super::node::{Node, Stop};
-use super::outputs::{self, MissingBounds};
+use super::outputs::{self, Inferred};
 use super::proto::{self, Attribute, GraphProto, ModelProto, NodeProto, Opsets, ValueInfo};
-use super::value::Value;
-use super::{sharing, sort};
+use super::shapes::runtime;
+use super::value::{MAX_SETTING, Value};
+use super::{sequence, sharing, sort};
 use crate::error::Result;
 use crate::graph::{Graph, MAX_DEPTH, MAX_ITEMS, Operator, Storage, Subgraph, Tensor, TensorId, label};
 use crate::{Error, Options};
@@ -24,18 +25,41 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
     let main = &model.graph;
     let mut walker = Walker::new(&model, options);
     let mut scope = walker.scope(main, String::new(), None, &model.opsets, &[])?;
-    // An input with a stored value is a weight, unless the user gives it a shape.
+    // An input with a stored value is a weight, unless the user gives it a shape or contents.
     let stored: HashSet<_> = main.initializers.iter().map(|tensor| tensor.name).collect();
-    let is_fed = |input: &&ValueInfo| !stored.contains(input.name) || options.shapes.contains_key(input.name);
+    let is_fed = |input: &&ValueInfo| {
+        !stored.contains(input.name)
+            || options.shapes.contains_key(input.name)
+            || options.values.contains_key(input.name)
+    };
     let inputs: Vec<_> = main.inputs.iter().filter(is_fed).collect();
-    for (input, value) in inputs.iter().zip(walker.bindings.inputs(&inputs)?) {
+    for (input, mut value) in inputs.iter().zip(walker.bindings.inputs(&inputs)?) {
+        let is_setting = value.count_if_small().is_some_and(|count| (1..=MAX_SETTING).contains(&count));
+        if is_setting
+            && value.data.is_none()
+            && value.sequence.is_none()
+            && value.element.convert(1.0).is_some()
+        {
+            value.awaits.push(walker.values.len());
+        }
         walker.add_input(&mut scope, input.name, value)?;
     }
     let walked = walker.body(&mut scope).map(drop);
-    walker.missing.error().map_or(walked, Err)?;
+    let warning = doubts::warning(&walker.doubts);
+    doubts::error(&walker.doubts).map_or(walked, Err).map_err(|error| match &warning {
+        Some(warning) => Error::new(error.kind(), format!("{error}. The cause may be that {warning}")),
+        None => error,
+    })?;
 
     let Walker { bindings, mut graph, .. } = walker;
-    bindings.check_names()?;
+    bindings.check_shapes()?;
+    graph.warnings.extend(warning);
+    if let Some(first) = graph.tensors.iter().find(|tensor| tensor.storage == Storage::Variable) {
+        let name = &first.name;
+        graph.warnings.push(format!(
+            "strings and maps, such as {name:?}, have no fixed size and lie outside the arena"
+        ));
+    }
     for symbol in bindings.unused_dims(main.inputs.iter().chain(&main.outputs).chain(&main.value_info)) {
         graph.warnings.push(format!("the main graph has no dimension {symbol:?}"));
     }
@@ -51,10 +75,15 @@ pub struct Walker<'a> {
     pub graph: Graph,
     /// By tensor.
     pub values: Vec<Value>,
-    pub missing: MissingBounds,
+    pub doubts: Vec<Doubt>,
+    /// The walk has stopped at a node that cannot run at these shapes, though it might at others.
+    pub has_misfit: bool,
     kept: usize,
     work: usize,
 }
+
+/// How far the walk had come: the numbers of tensors, subgraphs, warnings, doubts and an operator's calls.
+pub struct Mark([usize; 5]);
 
 /// The names in one graph, or in one call of a function.
 pub struct Scope<'a, 'b> {
@@ -83,8 +112,37 @@ impl Scope<'_, '_> {
 
 impl<'a> Walker<'a> {
     fn new(model: &'a ModelProto<'a>, options: &'a Options) -> Self {
-        let (bindings, missing) = (Bindings::new(&model.graph, options), MissingBounds::default());
-        Self { model, bindings, graph: Graph::default(), values: Vec::new(), missing, kept: 0, work: 0 }
+        let (bindings, graph) = (Bindings::new(&model.graph, options), Graph::default());
+        Self {
+            model,
+            bindings,
+            graph,
+            values: Vec::new(),
+            doubts: Vec::new(),
+            has_misfit: false,
+            kept: 0,
+            work: 0,
+        }
+    }
+
+    pub fn mark(&self, caller: &Operator) -> Mark {
+        let Graph { tensors, subgraphs, warnings, .. } = &self.graph;
+        Mark([tensors.len(), subgraphs.len(), warnings.len(), self.doubts.len(), caller.calls.len()])
+    }
+
+    /// Forgets the subgraphs that were walked since the mark. Their work still counts.
+    pub fn rewind(
+        &mut self,
+        caller: &mut Operator,
+        Mark([tensors, subgraphs, warnings, doubts, calls]): Mark,
+    ) {
+        self.graph.tensors.truncate(tensors);
+        self.values.truncate(tensors);
+        self.graph.subgraphs.truncate(subgraphs);
+        self.graph.warnings.truncate(warnings);
+        self.doubts.truncate(doubts);
+        caller.calls.truncate(calls);
+        self.has_misfit = false;
     }
 
     pub fn scope<'b>(
@@ -154,10 +212,14 @@ impl<'a> Walker<'a> {
         let count = value.data.as_ref().map_or(0, |data| data.len());
         self.kept += count;
         value.data.take_if(|_| self.kept > MAX_KEPT_ELEMENTS && count > SHORT_LIST);
-        self.spend(name.len())?;
-        let bits = value.element.bits().or((!value.varies).then_some(0)).ok_or_else(|| {
-            let kind = if value.element == Element::STRING { "strings" } else { "an unknown type" };
-            Error::bad_input(format!("tensor {name:?} holds {kind}, so it has no fixed size"))
+        self.spend(name.len() + 16 * value.item_count())?;
+        let storage = match value.varies {
+            false => Storage::Constant,
+            true if value.element.is_object() => Storage::Variable,
+            true => Storage::Arena,
+        };
+        let bits = value.element.bits().or((storage != Storage::Arena).then_some(0)).ok_or_else(|| {
+            Error::bad_input(format!("tensor {name:?} holds an unknown type, so it has no fixed size"))
         })?;
         let tensor = self.graph.add_tensor(Tensor {
             name: name.into(),
@@ -165,7 +227,7 @@ impl<'a> Walker<'a> {
             index: None,
             shape: value.shape.clone(),
             bits,
-            storage: if value.varies { Storage::Arena } else { Storage::Constant },
+            storage,
         })?;
         self.values.push(value);
         scope.names.insert(name, Some(tensor));
@@ -198,7 +260,8 @@ impl<'a> Walker<'a> {
                 scope.arguments.iter().find(|(name, _)| *name == wanted).map(|it| (attribute.name, it.1))
             }
         };
-        let operands = proto.inputs.len() + captured.len() + proto.outputs.len();
+        let items: usize = inputs.iter().flatten().map(|&input| self.values[input].item_count()).sum();
+        let operands = proto.inputs.len() + captured.len() + proto.outputs.len() + items / 4;
         let attributes = proto.attributes.len() * (1 + scope.arguments.len());
         self.spend(proto.kind.len() + proto.name.len() + 16 * operands + attributes)?;
         let node = Node {
@@ -219,7 +282,7 @@ impl<'a> Walker<'a> {
         let blank = Value { varies, is_bound, ..Value::default() };
         let inferred = match self.call(scope, &node, &inputs, &mut operator, &blank)? {
             Some(inferred) => inferred,
-            None => outputs::infer(&node, &blank),
+            None => self.infer(scope, &node, &blank)?,
         };
         let is_unknown = inferred.iter().any(|output| matches!(output.stop, Some(Stop::UnknownOperator)));
         operator.stateful = is_random || is_unknown || !operator.calls.is_empty();
@@ -239,6 +302,20 @@ impl<'a> Walker<'a> {
                 sharing::of(&self.graph, &node, &inputs, &outputs, is_bound).unwrap_or_default();
         }
         Ok(operator)
+    }
+
+    /// The outputs of a node that runs no graph.
+    fn infer(&mut self, scope: &Scope<'a, '_>, node: &Node<'a>, blank: &Value) -> Result<Vec<Inferred>> {
+        let mut inferred =
+            sequence::infer(node, blank).map_or_else(|| outputs::infer(node, blank), |it| vec![it]);
+        if let (runtime::BLOCKED_DOMAIN, "ReorderInput", [name], [output]) =
+            (node.proto.domain, node.kind(), &node.proto.outputs[..], &mut inferred[..])
+        {
+            self.spend(scope.proto.nodes.len())?;
+            let channels_of = |weights: &str| self.values[scope.find(weights)??].shape.get(1).copied();
+            runtime::pad_channels(scope.proto, name, &mut output.value.shape, channels_of);
+        }
+        Ok(inferred)
     }
 }
 

@@ -25,6 +25,12 @@ pub struct Arguments {
     /// The shape of an ONNX model's input, or the largest shape of a tensor that cannot be inferred
     #[arg(long, value_name = "TENSOR=N,N,...", value_parser = shape)]
     shape: Vec<(String, Vec<u64>)>,
+    /// The contents of an ONNX model's small input, which may choose a branch or a shape
+    #[arg(long, value_name = "INPUT=N,N,...", value_parser = value)]
+    value: Vec<(String, Vec<f64>)>,
+    /// Leave an ONNX model's inputs and outputs of this name out of the arena; * stands for any text
+    #[arg(long, value_name = "PATTERN")]
+    outside: Vec<String>,
     /// Turn off these ways of sharing bytes
     #[arg(long, value_name = "RULE,...", value_enum, value_delimiter = ',')]
     without: Vec<Rule>,
@@ -78,6 +84,17 @@ fn shape(text: &str) -> Result<(String, Vec<u64>), &'static str> {
     parsed.ok_or("expected a tensor's name and whole numbers, such as image=1,3,224,224")
 }
 
+fn value(text: &str) -> Result<(String, Vec<f64>), &'static str> {
+    let number = |text: &str| match &*text.trim().to_lowercase() {
+        "false" => Some(0.0),
+        "true" => Some(1.0),
+        text => text.parse().ok().filter(|number: &f64| number.is_finite()),
+    };
+    let numbers = |list: &str| list.split_terminator(',').map(number).collect::<Option<_>>();
+    let parsed = text.rsplit_once('=').and_then(|(name, list)| Some((name.into(), numbers(list)?)));
+    parsed.ok_or("expected an input's name and numbers, such as rate=16000 or use_cache=true")
+}
+
 impl Arguments {
     /// Whether the input is meant as a model: by its extension, or by an option that only models have.
     pub fn apply_to(&self, input: &Path) -> bool {
@@ -93,6 +110,9 @@ impl Arguments {
         let options = self.dim.iter().fold(options, |options, (symbol, size)| options.dim(symbol, *size));
         let options =
             self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, &shape[..]));
+        let options =
+            self.value.iter().fold(options, |options, (name, value)| options.value(name, &value[..]));
+        let options = self.outside.iter().fold(options, Options::outside);
         self.without.iter().fold(options, |options, rule| {
             options.without(match rule {
                 Rule::Views => tenure_model::Rule::Views,
@@ -114,6 +134,9 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
     let others = [&common.output, &common.picture, &arguments.header];
     if let Some(path) = others.into_iter().flatten().find(|path| is_same_file(path, &common.input)) {
         return Err(Failure::bad_input(format!("writing {} would destroy the model", path.display())));
+    }
+    for path in [&arguments.header, &arguments.embed, &arguments.ordered_model].into_iter().flatten() {
+        output::check_writable(path)?;
     }
     let model = Model::open(&common.input).map_err(explain)?;
     let options =

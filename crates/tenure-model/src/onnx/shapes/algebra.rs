@@ -26,23 +26,22 @@ pub fn matmul(a: &[Dim], b: &[Dim]) -> Outcome<Shape> {
     Ok(broadcast(a_batch, b_batch)?.into_iter().chain(rows).chain(columns).collect())
 }
 
-fn operand(node: &Node, input: usize, transposed: &str) -> Outcome<Shape> {
+/// `side` is `A` or `B`, as in the attributes' names.
+fn operand(node: &Node, input: usize, side: char) -> Outcome<Shape> {
     let mut shape = node.shape(input)?.to_vec();
-    if let ([.., rows, columns], 1) = (&mut shape[..], node.int(transposed, 0)) {
+    if let ([outer @ .., _, _], 1) = (&shape[..], node.int(&format!("transBatch{side}"), 0)) {
+        // The rows are stored before the batch's axes.
+        let rows = outer.len();
+        shape[..=rows].rotate_left(1);
+    }
+    if let ([.., rows, columns], 1) = (&mut shape[..], node.int(&format!("trans{side}"), 0)) {
         std::mem::swap(rows, columns);
     }
     Ok(shape)
 }
 
 pub fn gemm(node: &Node, second: usize) -> Outcome<Shape> {
-    matmul(&operand(node, 0, "transA")?, &operand(node, second, "transB")?)
-}
-
-pub fn fused_matmul(node: &Node) -> Outcome<Shape> {
-    match (node.int("transBatchA", 0), node.int("transBatchB", 0)) {
-        (0, 0) => gemm(node, 1),
-        _ => Err(Stop::UnknownOperator),
-    }
+    matmul(&operand(node, 0, 'A')?, &operand(node, second, 'B')?)
 }
 
 pub fn einsum(node: &Node) -> Outcome<Shape> {

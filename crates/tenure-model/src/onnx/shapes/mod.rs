@@ -2,21 +2,22 @@
 
 mod algebra;
 mod attention;
+pub mod classical;
 pub mod layout;
+pub mod runtime;
 mod signal;
 mod spatial;
 
 use super::node::{Node, Outcome, Stop, axes, axis};
 use super::value::Shape;
-use crate::graph::{Dim, product};
-
-/// ONNX Runtime's own operators, which its optimiser and quantiser put in models.
-const RUNTIME_DOMAIN: &str = "com.microsoft";
+use crate::graph::{Dim, MAX_RANK, product};
 
 pub fn infer(node: &Node) -> Outcome<Vec<Shape>> {
     match node.proto.domain {
         "" => standard(node),
-        RUNTIME_DOMAIN => contributed(node),
+        classical::DOMAIN => classical::shapes(node),
+        runtime::DOMAIN => runtime::contributed(node),
+        runtime::BLOCKED_DOMAIN => runtime::blocked(node),
         _ => Err(Stop::UnknownOperator),
     }
 }
@@ -69,6 +70,8 @@ fn standard(node: &Node) -> Outcome<Vec<Shape>> {
         | "LogSoftmax"
         | "LpNormalization"
         | "MeanVarianceNormalization"
+        | "MemcpyFromHost"
+        | "MemcpyToHost"
         | "Mish"
         | "Neg"
         | "Not"
@@ -78,6 +81,7 @@ fn standard(node: &Node) -> Outcome<Vec<Shape>> {
         | "RandomNormalLike"
         | "RandomUniformLike"
         | "Reciprocal"
+        | "RegexFullMatch"
         | "Relu"
         | "ReverseSequence"
         | "RotaryEmbedding"
@@ -103,7 +107,9 @@ fn standard(node: &Node) -> Outcome<Vec<Shape>> {
         | "Trilu" => like(0)?,
         "Add" | "Sub" | "Mul" | "Div" | "Pow" | "Mod" | "And" | "Or" | "Xor" | "BitShift" | "BitwiseAnd"
         | "BitwiseOr" | "BitwiseXor" | "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual"
-        | "Min" | "Max" | "Mean" | "Sum" | "Where" | "GeGLU" | "SwiGLU" => match node.int("broadcast", 0) {
+        | "Min" | "Max" | "Mean" | "Sum" | "Where" | "GeGLU" | "SwiGLU" | "StringConcat" => match node
+            .int("broadcast", 0)
+        {
             0 => node.inputs.iter().flatten().try_fold(like(0)?, |all, one| broadcast(&all, &one.shape))?,
             // Before version 7 only the second input was stretched, along any axis.
             _ => like(0)?,
@@ -116,6 +122,11 @@ fn standard(node: &Node) -> Outcome<Vec<Shape>> {
             with_dim(node.shape(0)?, node.int("axis", -1), k)?
         }
         "NonZero" | "NonMaxSuppression" | "Unique" | "Compress" => return data_dependent(node),
+
+        "TfIdfVectorizer" => {
+            let last = node.ints("ngram_indexes").unwrap_or_default().into_iter().max();
+            with_dim(node.shape(0)?, -1, last.ok_or("it has no ngram_indexes")? + 1)?
+        }
 
         "Constant" => node.stored_value().ok_or("it has no value")?.shape,
         "ConstantOfShape" => node.int_data(0)?,
@@ -189,43 +200,6 @@ fn standard(node: &Node) -> Outcome<Vec<Shape>> {
     Ok(vec![shape.clone(), shape])
 }
 
-fn contributed(node: &Node) -> Outcome<Vec<Shape>> {
-    Ok(vec![match node.kind() {
-        "Gelu" | "FastGelu" | "QuickGelu" | "BiasGelu" | "BiasAdd" | "BiasSoftmax" | "GroupNorm"
-        | "RotaryEmbedding" | "QuantizeLinear" | "DequantizeLinear" | "QLinearSigmoid"
-        | "QLinearLeakyRelu" | "QLinearSoftmax" => node.shape(0)?.to_vec(),
-        "QLinearAdd" | "QLinearMul" => broadcast(node.shape(0)?, node.shape(3)?)?,
-        "QLinearWhere" => broadcast(node.shape(0)?, &broadcast(node.shape(1)?, node.shape(4)?)?)?,
-        "QLinearConcat" => layout::concat(node, 2, 3)?,
-        "GatherBlockQuantized" if node.input(0)?.element.bits() == Some(4) => {
-            layout::gather(node, node.int("gather_axis", 0))?
-        }
-        "FusedConv" => spatial::convolution(node, 1)?,
-        "QLinearAveragePool" if node.int("channels_last", 0) == 0 => spatial::pool(node)?,
-        "QLinearGlobalAveragePool" if node.int("channels_last", 0) == 0 => spatial::global_pool(node)?,
-        "FusedGemm" => algebra::gemm(node, 1)?,
-        "QGemm" => algebra::gemm(node, 3)?,
-        "FusedMatMul" => algebra::fused_matmul(node)?,
-        "DynamicQuantizeMatMul" | "MatMulIntegerToFloat" => algebra::matmul(node.shape(0)?, node.shape(1)?)?,
-        "MatMulNBits" | "MatMulBnb4" => with_dim(node.shape(0)?, -1, node.count("N")?)?,
-        "DynamicQuantizeLSTM" => return algebra::recurrent(node, node.count("hidden_size")?),
-        "Attention" | "QAttention" => return attention::projected(node),
-        "MultiHeadAttention" => return attention::multi_head(node),
-        "GroupQueryAttention" => return attention::grouped(node),
-        "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization" => {
-            let mut shapes = layer_normalization(node)?;
-            shapes.push(node.shape(0)?.to_vec());
-            return Ok(shapes);
-        }
-        "EmbedLayerNormalization" => {
-            let [batch, length] = node.dims(0)?;
-            let embedded = vec![batch, length, node.dim(2, -1)?];
-            return Ok(vec![embedded.clone(), vec![batch], embedded]);
-        }
-        _ => return Err(Stop::UnknownOperator),
-    }])
-}
-
 pub fn broadcast(a: &[Dim], b: &[Dim]) -> Outcome<Shape> {
     let (mut shape, short) = if a.len() < b.len() { (b.to_vec(), a) } else { (a.to_vec(), b) };
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
@@ -272,7 +246,7 @@ pub fn worst_case(node: &Node, output: usize) -> Option<Shape> {
         ("Unique", Some(at)) if output > 0 => Some(vec![node.dim(0, at).ok()?]),
         ("NonZero", _) => Some(vec![shape.len().max(1) as Dim, product(shape)]),
         ("Unique" | "Compress", None) => Some(vec![product(shape)]),
-        ("Unique" | "Compress" | "TopK" | "Slice", _) => Some(shape.to_vec()),
+        ("Unique" | "Compress" | "TopK" | "Slice" | "Split", _) => Some(shape.to_vec()),
         ("NonMaxSuppression", _) => {
             let [batch, classes, boxes] = node.dims(1).ok()?;
             Some(vec![batch * classes * node.int_scalar(2).map_or(boxes, |most| most.clamp(0, boxes)), 3])
@@ -281,9 +255,29 @@ pub fn worst_case(node: &Node, output: usize) -> Option<Shape> {
     }
 }
 
+/// The number of dimensions of an output whose sizes depend on data.
+pub fn rank(node: &Node) -> Option<usize> {
+    let (own, listed) = (node.shape(0).ok()?.len(), |input| usize::try_from(node.dim(input, 0).ok()?).ok());
+    let rank = match Some(node.kind()).filter(|_| node.is_standard())? {
+        "Range" => 1,
+        "ConstantOfShape" => listed(0)?,
+        "Reshape" => listed(1)?,
+        "Expand" => listed(1)?.max(own),
+        "OneHot" => own + 1,
+        "Pad" | "Resize" | "Tile" | "Upsample" => own,
+        _ => return None,
+    };
+    (rank <= MAX_RANK).then_some(rank)
+}
+
 /// Known only when the deciding input is a constant, as in old exporters' way to count from 0 to n.
 fn data_dependent(node: &Node) -> Outcome<Vec<Shape>> {
-    let nonzero = |input| Ok::<_, Stop>(node.data(input)?.iter().filter(|&&it| it != 0.0).count() as Dim);
+    let nonzero = |input| match node.data(input) {
+        Ok(data) => Ok(data.iter().filter(|&&it| it != 0.0).count() as Dim),
+        // Such an input is the data itself, not a setting.
+        Err(Stop::DependsOnInputs(_)) => Err(Stop::DependsOnData),
+        Err(stop) => Err(stop),
+    };
     Ok(vec![match (node.kind(), node.maybe_int("axis")) {
         ("NonZero", _) => vec![node.shape(0)?.len().max(1) as Dim, nonzero(0)?],
         ("Compress", Some(at)) => with_dim(node.shape(0)?, at, nonzero(1)?)?,

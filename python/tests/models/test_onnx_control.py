@@ -1,0 +1,243 @@
+"""Branches, loops and sequences, and the flags that settle what only a run decides."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+from onnx_models import check, parse, real_values
+from tenure_command import by_name, plan, refusal
+
+
+def proposed(message, start="Give the largest with: "):
+    return shlex.split(message.split(start)[1].split(";")[0])
+
+
+RATES = """g (float[n] x, int64 rate) => (y)
+    <int64 wide = {16000}, int64[2] a = {2, 8}, int64[2] b = {2, 4}> {
+    is_wide = Equal(rate, wide)
+    [choice] y = If(is_wide) <
+        then_branch = t () => (p) { p = Reshape(x, a) }, else_branch = e () => (q) { q = Reshape(x, b) }> }"""
+
+
+@pytest.mark.parametrize(("n", "rate", "other"), [(16, 16000, "else_branch"), (8, 8000, "then_branch")])
+def test_a_branch_that_suits_other_shapes_is_left_out(n, rate, other):
+    feeds = {"rate": rate}
+    report = check(parse(RATES), feeds=feeds, n=n)
+    assert f'leaves out the {other} of If "choice"' in report["warnings"][0]
+    assert report["warnings"][0].endswith("--value rate=N")
+    assert len(report["subgraphs"]) == 1
+    assert not check(parse(RATES), f"--value=rate={rate}", feeds=feeds, n=n)["warnings"]
+
+
+def test_a_branch_that_must_run_must_suit_the_shapes():
+    assert "cannot reshape [16] to [2, 4]" in refusal(parse(RATES), "--dim=n=16", "--value=rate=8000")
+    assert "cannot reshape [5]" in refusal(parse(RATES), "--dim=n=5")
+    assert '"ghost"' in refusal(parse(RATES.replace("x, b)", "ghost, b)")), "--dim=n=16")
+
+
+MERGED = """g (float[1,16] x, float[5,16] old, bool[1] cached) => (new) {
+    new = If(cached) <
+        then_branch = t () => (new) { new = Concat<axis = 0>(old, x) },
+        else_branch = e () => (new) { new = Neg(x) }> }"""
+
+
+def test_branches_of_different_shapes_are_planned_for_the_larger():
+    report = check(parse(MERGED), feeds={"cached": [True]})
+    assert report["warnings"][0].endswith("--value cached=N")
+    assert not check(parse(MERGED), "--shape=new=6,16", feeds={"cached": [True]})["warnings"]
+    assert not check(parse(MERGED), "--value=cached=false", feeds={"cached": [False]})["warnings"]
+    assert "not the shape given" in refusal(parse(MERGED), "--value=cached=0", "--shape=new=6,16")
+
+
+def test_contents_decide_shapes_and_stay_in_the_arena():
+    model = parse("""g (float[1] x, int64[2] size, float scale, int64[?] tail) => (y) {
+        real = Cast<to = 1>(size) scaled = Mul(real, scale) whole = Cast<to = 7>(scaled)
+        all = Concat<axis = 0>(whole, tail) y = Expand(x, all) }""")
+    message = refusal(model, "--shape=tail=1")
+    assert proposed(message) == ["--shape", "y=N,N,N"]
+    assert proposed(message, "contents with: ")[1::2] == ["size=N,N", "scale=N", "tail=N"]
+    flags = ["--value=size=4,6", "--value=scale=1.5", "--value=tail=2,3"]
+    report = check(model, *flags, feeds={"size": [4, 6], "scale": 1.5, "tail": [2, 3]})
+    assert by_name(report)["y"]["shape"] == [6, 9, 2, 3]
+
+
+def test_contents_are_not_asked_for_where_they_would_not_help():
+    model = parse("""g (float[1] x, float[2] size) => (y) {
+        odd = Erf(size) whole = Cast<to = 7>(odd) y = Expand(x, whole) }""")
+    assert "--value" not in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("typo=1", '"typo", which is no input'),
+        ("cached=2", "does not hold 2"),
+        ("cached=0.5", "does not hold 0.5"),
+        ("cached=1,1", "1 elements, not 2"),
+        ("cached=", "1 elements, not 0"),
+        ("cached=nan", "expected"),
+    ],
+)
+def test_contents_that_do_not_suit_are_refused(flag, words):
+    assert words in refusal(parse(MERGED), "--value", flag)
+
+
+def test_a_shape_declared_from_one_example_gets_a_warning():
+    model = parse("g (float[n] x) => (int64[1,3] y) { y = NonZero(x) }")
+    (warning,) = plan(model, "--dim=n=16")["warnings"]
+    assert "declared shape [1, 3]" in warning
+    assert not check(model, *proposed(warning), feeds={"x": np.ones(16)}, n=16)["warnings"]
+    assert not plan(model, "--dim=n=3")["warnings"], "the worst case confirms it"
+    bounded = parse("g (float[16] x) => (int64[1,found] y) { y = NonZero(x) }")
+    assert not plan(bounded, "--dim=found=4")["warnings"], "the user chose it"
+    borrowed = parse("g (float[n,4] x) => (int64[2,n] y) { y = NonZero(x) }")
+    assert plan(borrowed, "--dim=n=4")["warnings"]
+
+
+def test_an_error_after_a_declared_shape_names_it():
+    model = parse("""g (float[16] x, int64[16] all) => (y) <int64[1,3] at> {
+        at = NonZero(x) y = Add(at, all) }""")
+    check(model, *proposed(refusal(model).split("The cause may be")[1]), feeds={"x": np.ones(16)})
+
+
+def test_a_stale_declared_shape_yields_to_inference():
+    model = parse("g (float[n,4] x) => (y) <float[1,4] a> { a = Neg(x) y = Neg(a) }")
+    assert by_name(plan(model, "--dim=n=9"))["a"]["shape"] == [9, 4]
+
+
+def test_one_flag_bounds_every_tensor_of_its_name():
+    model = parse(
+        """g (float[9] a, float[4] b) => (y, z) { y = local.Find(a) z = local.Find(b) }
+        <domain: "local", opset_import: ["" : 18]> Find (v) => (at) { at = NonZero(v) }""",
+        domains=', "local" : 1',
+    )
+    assert proposed(refusal(model)) == ["--shape", "at=1,9"]
+
+
+@pytest.mark.parametrize("name", ["-at", "it's", "a=b", "$(a) b", "x;y"])
+def test_a_proposed_flag_survives_the_shell(name):
+    model = parse("g (float[9] x) => (y) { y = NonZero(x) }")
+    model.graph.node[0].output[0] = model.graph.output[0].name = name
+    flags = shlex.split(refusal(model).split("with: ")[1])
+    assert by_name(plan(model, *flags))[name]["shape"] == [1, 9]
+
+
+def test_a_loop_that_may_end_early_has_its_limit_as_worst_case():
+    model = parse("""g (float[4] x, bool on) => (all) <int64 most = {7}> {
+        all = Loop(most, on) <
+            body = b (int64 i, bool go) => (next, row) { next = Identity(on) row = Neg(x) }> }""")
+    check(model, *proposed(refusal(model)), feeds={"on": True})
+
+
+@pytest.mark.parametrize(
+    ("formula", "size"),
+    [
+        ("past + new", 7),
+        ("past+1", 6),
+        ("2*past - new", 8),
+        ("-new + past**2", 23),
+        ("((past - 1)//2) + 1", 3),
+        ("floor(past/3 + 1/3) + ceiling(new/3)", 3),
+        ("Max(1, past - 9, new)*Mod(past, 3)", 4),
+    ],
+)
+def test_dimensions_that_are_formulas(formula, size):
+    model = parse(f'g (float[past] a, float[new] b, float["{formula}"] c) => (y) {{ y = Neg(c) }}')
+    assert refusal(model).endswith("Add: --dim new=N --dim past=N\n")
+    report = plan(model, "--dim=past=5", "--shape=b=2")
+    assert (by_name(report)["y"]["shape"], report["warnings"]) == ([size], [])
+    assert by_name(plan(model, "--dim=past=5", "--dim=new=2", f"--dim={formula}=1"))["y"]["shape"] == [1]
+
+
+@pytest.mark.parametrize("name", ["batch-size", "n/2", "n - 9", "n//0", "f(n)", "(" * 5000 + "n"])
+def test_a_name_that_is_no_formula_for_a_size_is_asked_for(name):
+    model = parse(f'g (float[n] a, float["{name}"] c) => (y) {{ y = Neg(c) }}')
+    flags = [re.sub("=N$", "=3", flag) for flag in proposed(refusal(model, "--dim=n=5"), "Add: ")]
+    assert by_name(plan(model, "--dim=n=5", *flags))["y"]["shape"] == [3]
+
+
+def test_a_wrong_formula_is_named():
+    model = parse("""g (float[past] a, float[new] b, float["past + 1"] mask) => (y) {
+        c = Concat<axis = 0>(a, b) y = Mul(c, mask) }""")
+    assert "comes to 6; --dim 'past + 1=N'" in refusal(model, "--dim=past=5", "--dim=new=2")
+
+
+APPEND = """body = b (int64 i, bool go, l) => (on, longer) {{
+    on = Identity(go) {} longer = SequenceInsert(l, item) }}"""
+SEQUENCES = [
+    "s = SplitToSequence<axis = 1>(x, four) y = SequenceAt(s, last)",
+    "s = SplitToSequence<axis = 1>(x, sizes) y = SequenceAt(s, one)",
+    "s = SplitToSequence<keepdims = 0>(x) y = ConcatFromSequence<axis = -1, new_axis = 1>(s)",
+    "s = SplitToSequence(x) n = SequenceLength(s) r = Range(one, n, one) y = Gather(x, r)",
+    "s = SplitToSequence(x) t = SequenceErase(s) u = SequenceInsert(t, x, one) y = SequenceAt(u, one)",
+    "s = SequenceConstruct(x, x) t = Identity(s) u = SequenceErase(t) y = ConcatFromSequence<axis = 0>(u)",
+    "s = SplitToSequence(x) y = SequenceAt(s, index)",
+    "o = Optional(x) h = OptionalHasElement(o) y = OptionalGetElement(o)",
+    (
+        "s = SplitToSequence(x) t = SequenceMap(s, x) <body = b (float[1,6] a, float[3,6] c)"
+        " => (float[3,6] d) { d = Add(a, c) }> y = ConcatFromSequence<axis = 0>(t)"
+    ),
+    (
+        "s = SplitToSequence(x) n = SequenceLength(s) e = SequenceEmpty()"
+        f" t = Loop(n, , e) <{APPEND.format('item = SequenceAt(s, i)')}> y = ConcatFromSequence<axis = 1>(t)"
+    ),
+    (
+        "s = SequenceConstruct(x) t = Loop(four, , s)"
+        f" <{APPEND.format('a = SequenceAt(l, last) item = Neg(a)')}> y = SequenceAt(t, four)"
+    ),
+]
+
+
+def with_sequences(nodes):
+    constants = "int64 four = {4}, int64 one = {1}, int64 last = {-1}, int64[3] sizes = {1, 2, 3}"
+    return parse(f"g (float[3,6] x, int64 index) => (y) <{constants}> {{ {nodes} }}")
+
+
+@pytest.mark.parametrize("nodes", SEQUENCES)
+def test_sequences(nodes):
+    assert not check(with_sequences(nodes))["warnings"]
+
+
+def test_a_loops_body_is_planned_for_its_longest_sequence():
+    (body,) = plan(with_sequences(SEQUENCES[-1]))["subgraphs"]
+    assert [by_name(body)[name]["shape"] for name in ("l", "longer")] == [[4, 3, 6], [5, 3, 6]]
+
+
+def test_a_sequence_whose_items_grow_needs_a_bound():
+    body = APPEND.format("a = SequenceAt(l, last) item = Concat<axis = 0>(a, x)")
+    model = with_sequences(f"s = SequenceConstruct(x) t = Loop(four, , s) <{body}> y = SequenceAt(t, last)")
+    assert proposed(refusal(model))[1].startswith("t=N")
+    real = real_values(model, {"x": np.ones((3, 6), "f"), "index": np.array(0)})
+    assert by_name(plan(model, "--shape=t=5,15,6"))["y"]["bytes"] == real["y"].nbytes
+
+
+def test_an_unknown_item_is_as_large_as_the_largest():
+    model = with_sequences("s = SplitToSequence<axis = 1>(x, sizes) y = SequenceAt(s, index)")
+    check(model, feeds={"index": 2})
+
+
+def test_a_sequence_as_input_takes_its_length_first():
+    model = parse("g (seq(float[2,3]) s) => (y) { y = ConcatFromSequence<axis = 0>(s) }")
+    assert "--shape s=N,2,3" in refusal(model)
+    assert by_name(plan(model, "--shape=s=5,2,3"))["y"]["shape"] == [10, 3]
+    assert "at most 65536" in refusal(model, "--shape=s=1000000000,2,3")
+
+
+def decoder():
+    layers = " ".join(f"present{at} = Concat<axis = 1>(past{at}, x)" for at in range(3))
+    pasts = ", ".join(f"float[2,40,8] past{at}" for at in range(3))
+    return parse(
+        f"g (float[2,1,8] x, {pasts}) => (y, present0, present1, present2) {{ {layers} y = Neg(x) }}"
+    )
+
+
+def test_a_decoders_cache_can_lie_outside_the_arena():
+    (warning,) = check(decoder())["warnings"]
+    report = plan(decoder(), *proposed(warning, "with: "))
+    assert (by_name(report).keys(), report["warnings"]) == ({"x", "y"}, [])
+    assert (report["arena_bytes"], report["variable_bytes"]) == (64, 3 * (40 + 41) * 64)
+    assert by_name(plan(decoder(), "--outside=p*s*t1", "--outside=y")).keys() == {"x"} | {
+        f"{kind}{at}" for kind in ("past", "present") for at in (0, 2)
+    }
+    assert "matches no input or output" in refusal(decoder(), "--outside=pst*")
