@@ -117,12 +117,18 @@ fn operators_with_absurd_operands_and_attributes() {
         GatherElements GatherND Gemm GlobalMaxPool GridSample HannWindow If LSTM LayerNormalization Loop MatMul \
         MaxPool MaxRoiPool MaxUnpool MelWeightMatrix Mod NonMaxSuppression NonZero OneHot Pad Pow Range \
         ReduceProd Reshape Resize RoiAlign STFT Scan ScatterND Shape Size Slice SpaceToDepth Split Squeeze Sum \
-        Tile TopK Transpose Unsqueeze Where"
+        Tile TopK Transpose Unsqueeze Where ConcatFromSequence SequenceAt SequenceErase SequenceInsert \
+        SequenceLength SequenceMap SplitToSequence TfIdfVectorizer ai.onnx.ml.ArrayFeatureExtractor \
+        ai.onnx.ml.FeatureVectorizer ai.onnx.ml.LinearRegressor com.microsoft.ExpandDims \
+        com.microsoft.FusedMatMul com.microsoft.GatherBlockQuantized com.microsoft.NhwcMaxPool \
+        com.microsoft.QLinearConv com.microsoft.nchwc.ReorderInput com.microsoft.nchwc.ReorderOutput \
+        com.microsoft.nchwc.Upsample"
         .split_whitespace()
         .collect();
     let names: Vec<_> =
         "axes axis batch_dims blocksize ceil_mode dilations end group k keepdims kernel_shape \
-        kv_num_heads num_scan_inputs output_padding output_shape pads perm q_num_heads split start strides to"
+        kv_num_heads num_scan_inputs output_padding output_shape pads perm q_num_heads split start strides to \
+        bits channels channels_last new_axis scales targets transBatchA"
             .split_whitespace()
             .collect();
     let numbers = [0, 0, 1, 1, 1, 2, 2, 3, -1, -1, -2, 1 << 31, 1 << 39, i64::MAX, i64::MIN];
@@ -133,7 +139,14 @@ fn operators_with_absurd_operands_and_attributes() {
         );
         graph.extend(["c", "d", "e"].map(|name| onnx::constant(name, &random.list(4, &numbers))));
         graph.push(onnx::node(
-            random.pick(&["Unsqueeze", "Expand", "Identity", "Identity"]),
+            random.pick(&[
+                "Unsqueeze",
+                "Expand",
+                "Identity",
+                "Identity",
+                "SplitToSequence",
+                "SequenceConstruct",
+            ]),
             "c,d",
             "f",
             &[],

@@ -98,7 +98,8 @@ def test_a_shape_declared_from_one_example_gets_a_warning():
 def test_an_error_after_a_declared_shape_names_it():
     model = parse("""g (float[16] x, int64[16] all) => (y) <int64[1,3] at> {
         at = NonZero(x) y = Add(at, all) }""")
-    check(model, *proposed(refusal(model).split("The cause may be")[1]), feeds={"x": np.ones(16)})
+    flags = proposed(refusal(model).split("The cause may be")[1])
+    assert by_name(plan(model, *flags))["y"]["shape"] == [1, 16]
 
 
 def test_a_stale_declared_shape_yields_to_inference():

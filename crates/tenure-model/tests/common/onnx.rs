@@ -19,7 +19,9 @@ pub fn nested(field: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 pub fn model(graph: &[Vec<u8>]) -> Vec<u8> {
-    [number(1, 10), nested(7, graph.concat()), nested(8, number(2, 18))].concat()
+    let import = |domain| nested(8, [nested(1, domain), number(2, 18)].concat());
+    let imports = ["ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc", ""].map(import);
+    [number(1, 10), nested(7, graph.concat()), imports.concat()].concat()
 }
 
 /// Of floats.
@@ -38,10 +40,15 @@ pub fn constant(name: &str, values: &[i64]) -> Vec<u8> {
     nested(5, [number(1, values.len() as i64), number(2, 7), nested(8, name), nested(9, raw)].concat())
 }
 
-/// `inputs` and `outputs` are names with commas between them.
+/// `kind` may follow its domain and a dot. `inputs` and `outputs` are names with commas between them.
 pub fn node(kind: &str, inputs: &str, outputs: &str, attributes: &[Vec<u8>]) -> Vec<u8> {
     let names = |field, list: &str| list.split_terminator(',').flat_map(|name| nested(field, name)).collect();
-    nested(1, [names(1, inputs), names(2, outputs), nested(4, kind), attributes.concat()].concat())
+    let (domain, kind) = kind.rsplit_once('.').unwrap_or(("", kind));
+    nested(
+        1,
+        [names(1, inputs), names(2, outputs), nested(4, kind), nested(7, domain), attributes.concat()]
+            .concat(),
+    )
 }
 
 pub fn ints(name: &str, values: &[i64]) -> Vec<u8> {
