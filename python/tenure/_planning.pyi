@@ -58,12 +58,18 @@ class Embedded:
     model: bytes
     changed: bool
     explanation: str
+    ram_bytes: int | None
+    """With a target: TFLite Micro's whole arena for this file."""
 
 @final
 class ModelPlan:
     """A verified plan for a model."""
 
     arena_bytes: int
+    ram_bytes: int | None
+    """With a target: TFLite Micro's whole arena for the model as it was given."""
+    unpriced: list[str]
+    """The kinds of operator whose needs are unknown, and which make `ram_bytes` a lower bound."""
     lower_bound: int
     optimal: bool
     tensors: list[PlacedTensor]
@@ -104,6 +110,7 @@ def plan_model(
     without: Sequence[Literal["views", "in-place", "concatenation"]] = ...,
     kernels: Literal["any", "reference"] = "any",
     reorder: bool = False,
+    target: Literal["x86-64", "cortex-m4", "cortex-m55"] | None = None,
     capacity: int | str | None = None,
     time_limit: float = 10.0,
     steps: int | None = None,
@@ -111,6 +118,7 @@ def plan_model(
     """Plan an ONNX or TFLite model, given as a path or as the file's content.
 
     A plan for `kernels="reference"` gives wrong results with any but TFLite Micro's reference kernels.
+    With a `target`, `capacity` bounds the whole arena for the file that `embed()` gives.
     """
 
 def run_command(itself: Sequence[str], arguments: Sequence[str]) -> int: ...

@@ -20,6 +20,8 @@ pub struct Graph {
     pub tensors: Vec<Tensor>,
     /// The first is the main graph.
     pub subgraphs: Vec<Subgraph>,
+    /// Other subgraphs that a program runs by themselves, never during the main one.
+    pub entries: Vec<usize>,
     pub warnings: Vec<String>,
     total_bytes: u64,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::Report;
+use crate::{Format, Ram, Report};
 
 pub struct Header<'a> {
     pub report: &'a Report,
@@ -11,7 +11,8 @@ pub struct Header<'a> {
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { arena_bytes, alignment, tensors, subgraphs, order, warnings, .. } = self.report;
+        let Report { arena_bytes, alignment, tensors, subgraphs, order, warnings, format, ram, .. } =
+            self.report;
         let name = identifier(self.prefix);
         let upper = name.to_ascii_uppercase();
         let graphs = || [tensors].into_iter().chain(subgraphs.iter().map(|subgraph| &subgraph.tensors));
@@ -21,7 +22,18 @@ impl fmt::Display for Header<'_> {
         for warning in warnings {
             writeln!(f, "/* Warning: {} */", warning.replace(|c: char| !is_plain(c) && c != '"', "_"))?;
         }
+        if *format == Format::Tflite {
+            writeln!(
+                f,
+                "/* The planned tensors alone. This is NOT the size of TFLite Micro's arena, which also"
+            )?;
+            writeln!(f, "   holds its records. With --target, that size is below, as {upper}_RAM_BYTES. */")?;
+        }
         writeln!(f, "#define {upper}_ARENA_BYTES {arena_bytes}u")?;
+        if let Some(Ram { target, ram_bytes, unpriced, .. }) = ram {
+            let least = if unpriced.is_empty() { "" } else { "LEAST_" };
+            writeln!(f, "#define {upper}_{least}RAM_BYTES {ram_bytes}u /* on {target} */")?;
+        }
         writeln!(f, "#define {upper}_ARENA_ALIGNMENT {alignment}u")?;
         writeln!(f, "#define {upper}_TENSOR_COUNT {}u\n", graphs().map(Vec::len).sum::<usize>())?;
         writeln!(f, "struct {name}_tensor {{\n    const char *name;\n    int subgraph;")?;
@@ -53,7 +65,7 @@ impl fmt::Display for Header<'_> {
     }
 }
 
-fn identifier(text: &str) -> String {
+pub fn identifier(text: &str) -> String {
     let name = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_lowercase();
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("model_{name}") }
 }

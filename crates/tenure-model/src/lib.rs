@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+mod array;
 mod error;
 mod graph;
 mod header;
@@ -25,11 +26,16 @@ mod onnx;
 mod options;
 mod plan;
 mod planning;
+mod ram;
 mod report;
+mod target;
 mod tflite;
 
+pub use array::CArray;
 pub use error::{Error, ErrorKind};
 pub use model::{Format, Model};
 pub use options::{Kernels, Options, Rule};
 pub use plan::{Embedded, ModelPlan};
+pub use ram::Ram;
 pub use report::{Peak, PlacedTensor, Report, Stage, SubgraphReport};
+pub use target::Target;

@@ -97,6 +97,9 @@ impl Model {
             Format::Onnx if options.kernels == Kernels::Reference => {
                 return Err(Error::bad_input("--kernels reference applies only to TFLite models"));
             }
+            Format::Onnx if options.target.is_some() => {
+                return Err(Error::bad_input("--target applies only to TFLite models"));
+            }
             Format::Tflite if !(options.dims.is_empty() && options.shapes.is_empty()) => {
                 return Err(Error::bad_input(
                     "--dim and --shape apply only to ONNX models: TFLite Micro runs the stored shapes",
@@ -108,7 +111,7 @@ impl Model {
             Format::Onnx => {
                 (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)
             }
-            Format::Tflite => (tflite::read(&self.bytes)?, tflite::ALIGNMENT),
+            Format::Tflite => (tflite::read_with(&self.bytes, options)?, tflite::ALIGNMENT),
         };
         let alignment = options.alignment.unwrap_or(usual_alignment);
         if !(1..=MAX_ALIGNMENT).contains(&alignment) {

@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 
 use tenure_plan::Planner;
 
+use crate::Target;
+
 /// A way for an operator's output to share bytes with its input. All are on by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -40,6 +42,7 @@ pub struct Options {
     pub(crate) alignment: Option<u64>,
     pub(crate) disabled: Vec<Rule>,
     pub(crate) kernels: Kernels,
+    pub(crate) target: Option<Target>,
     pub(crate) reorder: bool,
     pub(crate) planner: Planner,
 }
@@ -91,6 +94,14 @@ impl Options {
     /// States which kernels will run the model.
     pub fn kernels(mut self, kernels: Kernels) -> Self {
         self.kernels = kernels;
+        self
+    }
+
+    /// States the build of TFLite Micro that will run the model. The plan then leaves room for its
+    /// kernels' scratch, and the report has the [whole arena](crate::Ram). A planner's capacity still
+    /// bounds only the plan.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = Some(target);
         self
     }
 

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
-use tenure_plan::{Plan, Problem};
+use tenure_plan::{Plan, Planner, Problem};
 
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::header::Header;
 use crate::planning::{self, Layout, Schedule};
-use crate::{Error, Format, Model, Options, Report, onnx, tflite};
+use crate::tflite::{Embedding, PresentPlan};
+use crate::{Error, Format, Model, Options, Ram, Report, Stage, onnx, tflite};
 
 /// Offsets for a model's tensors, and the ways to hand them to a runtime.
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct ModelPlan {
     stored: Arc<Schedule>,
     layout: Layout,
     report: Report,
+    options: Options,
 }
 
 /// The result of [`ModelPlan::embed`].
@@ -27,18 +28,26 @@ pub struct Embedded {
     pub changed: bool,
     /// What the plan gains in TFLite Micro, or why it was left out.
     pub explanation: String,
+    /// With a target: the whole arena for this file.
+    pub ram: Option<Ram>,
 }
 
 impl ModelPlan {
     pub(crate) fn new(model: Model, graph: Graph, alignment: u64, options: &Options) -> Result<Self> {
         let stored = Schedule::of(graph)?;
-        let (mut layout, mut stages) = planning::plan(&stored, alignment, options)?;
-        let lower_bound = layout.plan.lower_bound();
-        if let Some(plan) = tflite::make_room_for_scratch(&stored, &layout, &options.planner)? {
-            stages.iter_mut().for_each(|stage| stage.arena_bytes = stage.arena_bytes.max(plan.arena_bytes()));
-            layout.plan = plan;
-        }
+        let present = if model.format() == Format::Tflite { PresentPlan::of(&model.bytes)? } else { None };
+        let (layout, lower_bound, stages) = match &present {
+            Some(present) if present.dependant(&stored.graph).is_some() => {
+                let layout = present.layout(&stored, alignment, &options.planner)?;
+                let (lower_bound, arena_bytes) = (layout.plan.lower_bound(), layout.plan.arena_bytes());
+                (layout, lower_bound, vec![Stage { name: "its own plan", arena_bytes }])
+            }
+            _ => search(&stored, alignment, options)?,
+        };
         let mut report = Report::new(model.format(), &layout, lower_bound, stages);
+        report.ram = options.target.map(|target| Ram::of(&model.bytes, target)).transpose()?;
+        let fault = present.and_then(|present| present.fault(&stored.graph, options));
+        report.warnings.extend(fault.map(|fault| format!("the plan that the model has {fault}")));
         if !layout.families.overlaps.is_empty() {
             report.warnings.push(
                 "this plan holds only for TFLite Micro's reference kernels; CMSIS-NN and other \
@@ -46,7 +55,8 @@ impl ModelPlan {
                     .into(),
             );
         }
-        Ok(Self { model, stored, layout, report })
+        // The planner may hold a caller's channel or flag, which must not outlive the search.
+        Ok(Self { model, stored, layout, report, options: options.clone().planner(Planner::new()) })
     }
 
     /// The figures and offsets.
@@ -64,10 +74,16 @@ impl ModelPlan {
         &self.layout.plan
     }
 
+    /// Each operator's step, with its kind and its name or position.
+    pub fn operators(&self) -> impl Iterator<Item = (usize, String)> {
+        let Schedule { graph, timeline } = &*self.layout.schedule;
+        timeline.operators(graph).map(|(step, operator)| (step, operator.label()))
+    }
+
     /// A C header with the arena's size and a table of offsets. Its identifiers start with `prefix`,
     /// in which anything but letters and digits becomes `_`.
     pub fn c_header(&self, prefix: &str) -> String {
-        Header { report: &self.report, prefix }.to_string()
+        self.report.c_header(prefix)
     }
 
     /// The model with its operators in the order of this plan, and nothing else changed.
@@ -85,8 +101,9 @@ impl ModelPlan {
         Ok(copy)
     }
 
-    /// The TFLite model with this plan, and its order, where TFLite Micro reads them. With the
-    /// reference kernels, the result never needs a larger arena than the original.
+    /// The TFLite model with this plan, and its order, where TFLite Micro reads them. The result
+    /// needs no larger an arena than the original, on the target or, without one, on any of them.
+    /// Only a plan that does not suit the options is replaced even by a larger one.
     ///
     /// # Errors
     /// If the model is not TFLite, or the alignment or an offset does not suit TFLite Micro.
@@ -96,6 +113,18 @@ impl ModelPlan {
                 "only a TFLite model can carry a plan; for ONNX, write it as JSON, CSV or a C header",
             ));
         }
-        tflite::embed(&self.model, &self.stored, &self.layout, &self.report)
+        let Self { model, stored, layout, report, options } = self;
+        Embedding { model, stored, layout, order: report.order.as_deref(), options }.run()
     }
+}
+
+/// Returns the layout, its lower bound, and the stages that led to it.
+fn search(stored: &Arc<Schedule>, alignment: u64, options: &Options) -> Result<(Layout, u64, Vec<Stage>)> {
+    let (mut layout, mut stages) = planning::plan(stored, alignment, options)?;
+    let lower_bound = layout.plan.lower_bound();
+    if let Some(plan) = tflite::make_room_for_scratch(stored, &layout, &options.planner)? {
+        stages.iter_mut().for_each(|stage| stage.arena_bytes = stage.arena_bytes.max(plan.arena_bytes()));
+        layout.plan = plan;
+    }
+    Ok((layout, lower_bound, stages))
 }

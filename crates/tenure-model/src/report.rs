@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::Format;
 use crate::graph::{Storage, TensorId};
+use crate::header::Header;
 use crate::planning::{Layout, Schedule};
+use crate::{Format, Ram};
 
 /// A plan's figures and offsets. Serialised, it is the output of `tenure plan --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -14,8 +15,11 @@ use crate::planning::{Layout, Schedule};
 pub struct Report {
     /// The model's format.
     pub format: Format,
-    /// The size of the arena.
+    /// The size of the arena that the plan fills.
     pub arena_bytes: u64,
+    /// With a target: the interpreter's whole arena, for the model as it was given.
+    #[serde(flatten)]
+    pub ram: Option<Ram>,
     /// No plan is smaller, given this order and these shared tensors.
     pub lower_bound: u64,
     /// Whether the arena is as small as the lower bound.
@@ -47,7 +51,8 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Stage {
-    /// `packing`, `views`, `in-place`, `concatenation`, `overlap` or `order`.
+    /// `packing`, `views`, `in-place`, `concatenation`, `overlap` or `order`. A model that depends on the plan
+    /// that it has gets the one stage `its own plan`.
     pub name: &'static str,
     /// The smallest arena found with this technique and those before it.
     pub arena_bytes: u64,
@@ -98,6 +103,11 @@ pub struct SubgraphReport {
 }
 
 impl Report {
+    /// See [`ModelPlan::c_header`](crate::ModelPlan::c_header).
+    pub fn c_header(&self, prefix: &str) -> String {
+        Header { report: self, prefix }.to_string()
+    }
+
     pub(crate) fn new(format: Format, layout: &Layout, lower_bound: u64, stages: Vec<Stage>) -> Self {
         let Schedule { graph, timeline } = &*layout.schedule;
         let offsets = layout.offsets();
@@ -121,6 +131,7 @@ impl Report {
         Self {
             format,
             arena_bytes: layout.plan.arena_bytes(),
+            ram: None,
             lower_bound,
             optimal: layout.plan.arena_bytes() == lower_bound,
             alignment: layout.alignment,

@@ -9,7 +9,7 @@ use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use tenure_model::{ErrorKind, Kernels, Model, Options, Rule};
 
 use crate::arguments::Size;
-use crate::plan::{interruptible, planner, raise_as};
+use crate::plan::{interruptible, no_plan, planner, raise_as};
 
 #[derive(FromPyObject)]
 pub enum Source<'py> {
@@ -59,6 +59,7 @@ pub struct Embedded {
     model: Py<PyBytes>,
     changed: bool,
     explanation: String,
+    ram_bytes: Option<u64>,
 }
 
 #[pyclass(frozen, module = "tenure")]
@@ -69,6 +70,16 @@ impl ModelPlan {
     #[getter]
     fn arena_bytes(&self) -> u64 {
         self.0.report().arena_bytes
+    }
+
+    #[getter]
+    fn ram_bytes(&self) -> Option<u64> {
+        self.0.report().ram.as_ref().map(|ram| ram.ram_bytes)
+    }
+
+    #[getter]
+    fn unpriced(&self) -> Vec<String> {
+        self.0.report().ram.iter().flat_map(|ram| ram.unpriced.clone()).collect()
     }
 
     #[getter]
@@ -120,9 +131,10 @@ impl ModelPlan {
     }
 
     fn embed(&self, py: Python<'_>) -> PyResult<Embedded> {
-        let tenure_model::Embedded { model, changed, explanation, .. } =
+        let tenure_model::Embedded { model, changed, explanation, ram, .. } =
             self.0.embed().map_err(|error| raise(py, error))?;
-        Ok(Embedded { model: to_bytes(py, &model)?.unbind(), changed, explanation })
+        let ram_bytes = ram.map(|ram| ram.ram_bytes);
+        Ok(Embedded { model: to_bytes(py, &model)?.unbind(), changed, explanation, ram_bytes })
     }
 
     fn __repr__(&self) -> String {
@@ -172,7 +184,7 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 #[pyfunction]
 #[pyo3(signature = (
     model, *, dims = None, shapes = None, values = None, outside = Vec::new(), alignment = None, without = Vec::new(),
-    kernels = "any", reorder = false, capacity = None, time_limit = 10.0, steps = None,
+    kernels = "any", reorder = false, target = None, capacity = None, time_limit = 10.0, steps = None,
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn plan_model(
@@ -186,6 +198,7 @@ pub fn plan_model(
     without: Vec<String>,
     kernels: &str,
     reorder: bool,
+    target: Option<&str>,
     capacity: Option<Size>,
     time_limit: f64,
     steps: Option<u64>,
@@ -204,9 +217,23 @@ pub fn plan_model(
     for name in without {
         options = options.without(choose("rule", &name, &rules)?);
     }
+    if let Some(name) = target {
+        options = options.target(name.parse().map_err(|error| raise(py, error))?);
+    }
+    // With a target, the capacity is that of the whole arena, which is known only afterwards.
+    let (capacity, whole) = if target.is_some() { (None, capacity) } else { (capacity, None) };
     let (model, planner) = (open(py, model)?, planner(capacity, time_limit, steps)?);
     let plan = interruptible(py, |stop| model.plan(&options.planner(planner.stop_flag(stop))))?;
     let plan = plan.map_err(|error| raise(py, error))?;
+    if let Some(Size(capacity)) = whole
+        && let Some(ram) = plan.embed().map_err(|error| raise(py, error))?.ram
+        && ram.ram_bytes > capacity as u64
+    {
+        let peak = plan.report().peak.operator.as_deref().unwrap_or("its inputs or outputs");
+        let message =
+            format!("the model needs {} bytes on {}, with its peak at {peak}", ram.ram_bytes, ram.target);
+        return Err(no_plan(py, message, plan.report().optimal));
+    }
     for warning in &plan.report().warnings {
         py.import("warnings")?.call_method1("warn", (warning,))?;
     }

@@ -74,6 +74,10 @@ pub fn raise_as(py: Python<'_>, kind: ErrorKind, message: String) -> PyErr {
         ErrorKind::OutOfMemory => return PyMemoryError::new_err(message),
         _ => return PyValueError::new_err(message),
     };
+    no_plan(py, message, impossible)
+}
+
+pub fn no_plan(py: Python<'_>, message: String, impossible: bool) -> PyErr {
     let raised = NoPlanError::new_err(message);
     raised.value(py).setattr("impossible", impossible).err().unwrap_or(raised)
 }

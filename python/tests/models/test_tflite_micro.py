@@ -304,7 +304,10 @@ def test_a_planned_model_ends_up_with_one_plan():
     closer = embed(once, *REFERENCE)[0]
     assert len(plans(closer)) == 1
     assert head_bytes(closer) < head_bytes(once)
-    assert "only for the reference kernels" in embed(closer)[1]["embedded"]["explanation"]
+    assert embed(closer, *REFERENCE)[0] == closer
+    safe, report = written(closer, "--embed")
+    assert plans(safe) == plans(once)
+    assert "only for the reference kernels" in report["embedded"]["explanation"]
 
 
 def test_a_plan_that_an_accelerator_depends_on_is_kept():

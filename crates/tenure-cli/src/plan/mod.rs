@@ -26,7 +26,8 @@ pub struct Arguments {
     /// Write the plan: the problem, with each buffer's offset
     #[arg(short, long, value_name = "PLAN.csv")]
     output: Option<PathBuf>,
-    /// Stop at the first plan no larger than this, such as 512KiB; exit 1 if there is none
+    /// Stop at the first plan no larger than this, such as 512KiB; exit 1 if there is none.
+    /// With --target, it bounds the whole arena
     #[arg(long, value_name = "SIZE")]
     capacity: Option<ByteSize>,
     /// Settle for the best plan so far after this long [default: 10, or none with --steps]
@@ -74,14 +75,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
     let limit = arguments.time_limit_after(start);
     let plan =
-        watch::search(arguments.planner(limit), limit, |planner| planner.plan(problem)).map_err(explain)?;
+        watch::search(arguments.planner(limit, arguments.capacity), limit, |planner| planner.plan(problem))
+            .map_err(explain)?;
 
     if let Some(path) = &arguments.output {
         output::replace_file(path, |out| write_plan(out, problem, &plan))?;
     }
     if let Some(path) = &arguments.picture {
         let lifetimes = problem.held_lifetimes().map_err(explain)?;
-        output::replace_file(path, |out| picture::draw(out, &name, problem, &lifetimes, &plan, &usage))?;
+        output::replace_file(path, |out| picture::draw(out, &name, problem, &lifetimes, &plan, &usage, &[]))?;
     }
     let report = report::Report::new(name, problem, &usage, &plan, start.elapsed());
     if arguments.json { output::print_json(&report) } else { output::print(&report.text()) }
@@ -94,9 +96,9 @@ impl Arguments {
         limit.map(|limit| limit.saturating_sub(start.elapsed() * 3 / 2))
     }
 
-    fn planner(&self, time_limit: Option<Duration>) -> Planner {
+    fn planner(&self, time_limit: Option<Duration>, capacity: Option<ByteSize>) -> Planner {
         let mut planner = Planner::new().threads(self.threads.map_or(0, NonZero::get));
-        if let Some(ByteSize(capacity)) = self.capacity {
+        if let Some(ByteSize(capacity)) = capacity {
             planner = planner.capacity(capacity);
         }
         if let Some(steps) = self.steps {

@@ -16,6 +16,9 @@ pub const WIDTH: f64 = 1080.0;
 pub const HEIGHT: f64 = 560.0;
 /// A browser stays quick with this many shapes. The smaller buffers become shading.
 const MOST_SHAPES: usize = 6000;
+/// The least distance between two operators' names.
+const LABEL_PITCH: f64 = 10.0;
+const LONGEST_LABEL: usize = 26;
 const STYLE: &str = "path.b{stroke:white;stroke-width:.4}path.b:hover,path.t:hover{fill:black}path.s{fill:white;\
     fill-opacity:.15;stroke:black;stroke-width:.5;stroke-dasharray:2 2}.line{fill:none;pointer-events:none}";
 const COLOURS: [&str; 8] =
@@ -28,6 +31,7 @@ struct Picture<'a> {
     times: Range<i64>,
 }
 
+/// `operators` name the times of a model's plan.
 pub fn draw(
     out: &mut dyn Write,
     name: &str,
@@ -35,12 +39,14 @@ pub fn draw(
     lifetimes: &[Range<i64>],
     plan: &Plan,
     usage: &Usage,
+    operators: &[(usize, String)],
 ) -> io::Result<()> {
     let times =
         lifetimes.iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..1);
     let picture = Picture { problem, lifetimes, plan, times };
     let (mut shapes, shaded) = picture.split_by_area();
-    let (title, width, height) = (Escaped(name), LEFT + WIDTH + 36.0, TOP + HEIGHT + 56.0);
+    let below = if operators.is_empty() { 56.0 } else { 210.0 };
+    let (title, width, height) = (Escaped(name), LEFT + WIDTH + 36.0, TOP + HEIGHT + below);
     writeln!(
         out,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">"#
@@ -53,6 +59,15 @@ pub fn draw(
     writeln!(out, r#"<text x="{LEFT}" y="46">{}</text>"#, picture.caption(shaded.len()))?;
     writeln!(out, r#"<g transform="translate({LEFT} {TOP})">"#)?;
     picture.axes(out)?;
+    match operators {
+        [] => writeln!(
+            out,
+            r#"<text x="{}" y="{}" text-anchor="middle">time</text>"#,
+            WIDTH / 2.0,
+            HEIGHT + 42.0
+        )?,
+        _ => picture.operators(out, operators, usage.peak_time)?,
+    }
 
     let mut density = Density::new();
     shaded.iter().for_each(|&index| picture.pieces(index).for_each(|piece| density.add(index, piece)));
@@ -141,7 +156,32 @@ impl Picture<'_> {
             writeln!(out, r#"<path d="M{x:.1} {HEIGHT}v5" stroke="gray"/>"#)?;
             writeln!(out, r#"<text x="{x:.1}" y="{}" text-anchor="middle">{time}</text>"#, HEIGHT + 20.0)?;
         }
-        writeln!(out, r#"<text x="{}" y="{}" text-anchor="middle">time</text>"#, WIDTH / 2.0, HEIGHT + 42.0)
+        Ok(())
+    }
+
+    /// Writes the peak's operator under the axis, and as many of the others as have room.
+    fn operators(&self, out: &mut dyn Write, operators: &[(usize, String)], peak: i64) -> io::Result<()> {
+        let middle = |time: i64| self.x(time).midpoint(self.x(time + 1));
+        let mut free_from = 0.0;
+        for (time, label) in operators.iter().map(|(step, label)| (*step as i64, label)) {
+            let x = middle(time);
+            let has_room = x >= free_from && (x - middle(peak)).abs() >= LABEL_PITCH;
+            if self.times.contains(&time) && (time == peak || has_room) {
+                free_from = x + LABEL_PITCH;
+                let mut short: String = label.chars().take(LONGEST_LABEL).collect();
+                short.extend((short.len() < label.len()).then_some('…'));
+                writeln!(
+                    out,
+                    r#"<text transform="translate({:.1} {}) rotate(-90)" text-anchor="end" font-size="10" fill="{}">{}<title>{}</title></text>"#,
+                    x + 3.5,
+                    HEIGHT + 28.0,
+                    if time == peak { "crimson" } else { "black" },
+                    Escaped(&short),
+                    Escaped(label),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn shape(&self, out: &mut dyn Write, index: usize) -> io::Result<()> {

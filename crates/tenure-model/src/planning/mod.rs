@@ -12,6 +12,7 @@ use tenure_plan::Planner;
 
 pub use layout::{Layout, Schedule};
 pub use loads::Loads;
+pub use timeline::Timeline;
 
 use crate::error::Result;
 use crate::{ErrorKind, Kernels, Options, Rule, Stage};

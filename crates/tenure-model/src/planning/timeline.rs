@@ -30,7 +30,7 @@ impl Timeline {
         let timeline =
             Self { steps: Vec::new(), lifetimes: vec![0..0; count], irregular: vec![false; count] };
         let mut walk = Walk { graph, timeline, uses: 0 };
-        walk.subgraph(0, 0)?;
+        [0].iter().chain(&graph.entries).try_for_each(|&entry| walk.subgraph(entry, 0))?;
         Ok(walk.timeline)
     }
 

@@ -1,92 +1,141 @@
 //! Decides whether a plan goes into the model.
 
-use super::flatbuffer::{File, Table, ints};
-use super::schema::{metadata, model};
-use super::{ALIGNMENT, PLAN_ENTRY, read, runtime, write};
+use super::flatbuffer::File;
+use super::{ALIGNMENT, PresentPlan, arena, read, scratch, write};
 use crate::error::Result;
 use crate::graph::Scratch;
-use crate::planning::{Layout, Schedule};
-use crate::{Embedded, Error, Model, Report};
+use crate::planning::{Layout, Loads, Schedule};
+use crate::{Embedded, Error, Kernels, Model, Options, Ram, Target};
 
-pub fn embed(model: &Model, stored: &Schedule, layout: &Layout, report: &Report) -> Result<Embedded> {
-    if !layout.alignment.is_multiple_of(ALIGNMENT) {
-        let message =
-            format!("TFLite Micro needs a multiple of 16 as the alignment, not {}", layout.alignment);
-        return Err(Error::bad_input(message));
+pub struct Embedding<'a> {
+    pub model: &'a Model,
+    pub stored: &'a Schedule,
+    pub layout: &'a Layout,
+    pub order: Option<&'a [usize]>,
+    pub options: &'a Options,
+}
+
+/// A sentence on what the plan gains, or on why it is left out.
+enum Verdict {
+    Gains(String),
+    LeftOut(String),
+}
+
+impl Embedding<'_> {
+    pub fn run(&self) -> Result<Embedded> {
+        self.check_format()?;
+        let (model, graph) = (self.model, &self.stored.graph);
+        let present = PresentPlan::of(&model.bytes)?;
+        if let Some(reason) = read::stale_shape(graph).or_else(|| self.dependence(present.as_ref()?)) {
+            return self.result(model.copy_after(0)?, false, reason);
+        }
+        let planned = write::with_plan(model, &self.layout.offsets(), self.order)?;
+        let Some(fault) = present.as_ref().and_then(|plan| plan.fault(graph, self.options)) else {
+            return match self.judge(&model.bytes, &planned, present.is_some())? {
+                Verdict::Gains(gain) => self.result(planned, true, gain),
+                Verdict::LeftOut(reason) => self.result(model.copy_after(0)?, false, reason),
+            };
+        };
+        // That plan must go, so ours competes with one that leaves every tensor to the runtime.
+        let unplanned = write::with_plan(model, &vec![None; graph.tensors.len()], None)?;
+        let (file, outcome) = match self.judge(&unplanned, &planned, false)? {
+            Verdict::Gains(gain) => (planned, gain),
+            Verdict::LeftOut(_) if self.order.is_none() => {
+                (unplanned, "the runtime places its tensors".into())
+            }
+            Verdict::LeftOut(_) => (unplanned, "the runtime places its tensors, in the stored order".into()),
+        };
+        self.result(file, true, format!("{outcome}; its earlier plan {fault}"))
     }
-    let ours = report.arena_bytes.next_multiple_of(ALIGNMENT);
-    if ours > i32::MAX as u64 {
-        return Err(Error::bad_input(format!(
-            "cannot embed an arena of {ours} bytes: TFLite Micro's offsets are 32-bit, and end at {}",
-            i32::MAX
-        )));
+
+    fn result(&self, model: Vec<u8>, changed: bool, explanation: String) -> Result<Embedded> {
+        let ram = self.options.target.map(|target| Ram::of(&model, target)).transpose()?;
+        Ok(Embedded { model, changed, explanation, ram })
     }
-    let unchanged = |explanation| Ok(Embedded { model: model.copy_after(0)?, changed: false, explanation });
-    if let Some(reason) = read::stale_shape(&stored.graph) {
-        return unchanged(reason);
+
+    fn check_format(&self) -> Result<()> {
+        let (alignment, bytes) = (self.layout.alignment, self.bytes());
+        if !alignment.is_multiple_of(ALIGNMENT) {
+            Err(Error::bad_input(format!(
+                "TFLite Micro needs a multiple of 16 as the alignment, not {alignment}"
+            )))
+        } else if bytes > i32::MAX as u64 {
+            Err(Error::bad_input(format!(
+                "cannot embed an arena of {bytes} bytes: TFLite Micro's offsets are 32-bit, and end at {}",
+                i32::MAX
+            )))
+        } else {
+            Ok(())
+        }
     }
-    let file = File::new(&model.bytes);
-    let root = file.root()?;
-    let present = present_plan(&file, root)?;
-    if let Some(reason) = present.as_deref().and_then(|offsets| dependence(stored, offsets)) {
-        return unchanged(format!("the model has a plan that {reason}"));
+
+    fn bytes(&self) -> u64 {
+        self.layout.plan.arena_bytes().next_multiple_of(ALIGNMENT)
     }
-    // The runtime refuses a plan of the wrong length, so any plan is better than that one.
-    let is_broken = present.as_ref().is_some_and(|offsets| offsets.len() != stored.graph.tensors.len());
-    let theirs = runtime::baseline(stored, present.as_deref().filter(|_| !is_broken).unwrap_or_default());
-    let need = theirs.likely;
-    if ours >= need && !is_broken {
-        return unchanged(match present {
-            None => format!("a plan would not help: TFLite Micro's own needs {need} bytes for these tensors"),
-            Some(_) if need >= report.lower_bound => format!("the model has a plan as good, of {need} bytes"),
-            Some(_) => format!(
-                "the model has a smaller plan, of {need} bytes, which may hold only for the reference kernels"
-            ),
-        });
+
+    /// Why the present plan must stay.
+    fn dependence(&self, present: &PresentPlan) -> Option<String> {
+        let graph = &self.stored.graph;
+        match present.dependant(graph) {
+            Some(operator) => {
+                Some(format!("the model has a plan that its operator {} may depend on", operator.label()))
+            }
+            None => present
+                .places_variables(graph)
+                .then(|| "the model has a plan that also places its variables".into()),
+        }
     }
-    if !is_broken && (ours > theirs.at_least || !runtime::leaves_room_for_scratch(stored, layout)) {
-        return unchanged("a plan might not help: the kernels' scratch may fit worse around it".into());
+
+    /// A plan changes only the head of the arena, so that is what is compared.
+    fn judge(&self, rival: &[u8], planned: &[u8], has_plan: bool) -> Result<Verdict> {
+        let heads = |target| {
+            Ok::<_, Error>((arena(rival, target)?.tensor_bytes, arena(planned, target)?.tensor_bytes))
+        };
+        let (theirs, ours) = heads(self.options.target.unwrap_or(Target::X86_64))?;
+        if ours >= theirs {
+            return Ok(Verdict::LeftOut(match has_plan {
+                true => format!("the model has a plan as good, of {theirs} bytes"),
+                false => format!(
+                    "a plan would not help: TFLite Micro's own needs {theirs} bytes for these tensors"
+                ),
+            }));
+        }
+        if !self.suits_unknown_scratch() {
+            return Ok(Verdict::LeftOut(
+                "a plan might not help: the kernels' scratch may fit worse around it".into(),
+            ));
+        }
+        if self.options.target.is_none() && self.options.kernels == Kernels::Any {
+            for target in [Target::CortexM4, Target::CortexM55] {
+                if let (theirs, ours) = heads(target)?
+                    && ours > theirs
+                {
+                    return Ok(Verdict::LeftOut(format!(
+                        "on a {target}, CMSIS-NN's scratch would need {} bytes more around this plan; \
+                         with --target, a plan leaves room for it",
+                        ours - theirs
+                    )));
+                }
+            }
+        }
+        Ok(Verdict::Gains(format!("its tensors take {ours} bytes in TFLite Micro, instead of {theirs}")))
     }
-    Ok(Embedded {
-        model: write::with_plan(model, &layout.offsets(), report.order.as_deref())?,
-        changed: true,
-        explanation: format!("its tensors take {ours} bytes in TFLite Micro, instead of {need}"),
-    })
+
+    /// No placement is below the peak of live bytes, whatever the scratch.
+    fn suits_unknown_scratch(&self) -> bool {
+        let Schedule { graph, timeline } = self.stored;
+        graph.operators().all(|operator| operator.scratch != Scratch::Unknown)
+            || self.bytes() <= Loads::of(graph, timeline, ALIGNMENT).peak()
+                && scratch::leaves_room(self.stored, self.layout)
+    }
 }
 
 /// Writes the new order into `copy`, unless the model has a plan, which holds for the old order only.
 pub fn reorder_unplanned(bytes: &[u8], order: &[usize], copy: &mut [u8]) -> Result<()> {
-    let file = File::new(bytes);
-    let root = file.root()?;
-    if present_plan(&file, root)?.is_some() {
+    if PresentPlan::of(bytes)?.is_some() {
         return Err(Error::bad_input(
             "the model has a plan that holds only for its stored order; use --embed to replace both",
         ));
     }
-    write::reorder(root, order, copy)
-}
-
-/// By tensor. Of several entries, the runtime takes the last.
-fn present_plan<'a>(file: &File<'a>, root: Table<'a>) -> Result<Option<Vec<Option<u64>>>> {
-    for entry in root.tables(model::METADATA)?.iter().rev() {
-        if entry.text(metadata::NAME)? == PLAN_ENTRY {
-            let buffers = root.tables(model::BUFFERS)?;
-            let content =
-                read::content(file, *read::item(&buffers, entry.int(metadata::BUFFER, 0)?, "buffer")?)?;
-            let count = ints(content).nth(2).unwrap_or(0) as usize;
-            return Ok(Some(
-                ints(content).skip(3).take(count).map(|offset| offset.try_into().ok()).collect(),
-            ));
-        }
-    }
-    Ok(None)
-}
-
-/// Why the present plan must stay, as the end of a sentence about it.
-fn dependence(stored: &Schedule, offsets: &[Option<u64>]) -> Option<String> {
-    // An accelerator's compiled commands, such as Vela's, hold the plan's addresses.
-    match stored.graph.operators().find(|operator| operator.scratch == Scratch::Unknown) {
-        Some(operator) => Some(format!("its operator {} may depend on", operator.label())),
-        None => runtime::places_variables(stored, offsets).then(|| "also places its variables".into()),
-    }
+    write::reorder(File::new(bytes).root()?, order, copy)
 }

@@ -17,12 +17,22 @@ pub struct Operand<'a> {
     pub is_dynamic: bool,
 }
 
+impl Operand<'_> {
+    /// How many scales it has. Without zero points, the runtime ignores them.
+    pub fn scales(&self) -> u64 {
+        let [scales, zero_points] = self.quantization;
+        if zero_points.is_empty() { 0 } else { scales.len() as u64 / 4 }
+    }
+}
+
 /// One operator of a model.
 pub struct Kernel<'a> {
     pub graph: &'a Graph,
+    pub kind: &'a str,
     /// `None` for a custom operator, or one that is newer than this code.
     pub builtin: Option<&'a str>,
     pub options: Option<Table<'a>>,
+    pub custom_options: &'a [u8],
     pub inputs: Vec<Option<&'a Operand<'a>>>,
     pub outputs: Vec<Option<&'a Operand<'a>>>,
 }
@@ -38,6 +48,23 @@ impl<'a> Kernel<'a> {
 
     pub fn tensor(&self, operand: &Operand) -> &'a Tensor {
         &self.graph.tensors[operand.id]
+    }
+
+    pub fn shape(&self, input: usize) -> Option<&'a [Dim]> {
+        Some(&self.tensor(self.input(input)?).shape)
+    }
+
+    pub fn output_shape(&self) -> Option<&'a [Dim]> {
+        Some(&self.tensor(self.output()?).shape)
+    }
+
+    pub fn element(&self, input: usize) -> Option<u8> {
+        Some(self.input(input)?.element)
+    }
+
+    /// A boolean field of the operator's options.
+    pub fn flag(&self, field: usize) -> bool {
+        self.options.is_some_and(|options| options.byte(field).is_ok_and(|byte| byte != 0))
     }
 
     /// An integer field of the operator's options.
@@ -73,8 +100,8 @@ impl<'a> Kernel<'a> {
     /// A few kernels work out their output's shape anew. With a dynamic dimension stored as 1, it
     /// can then be larger than the file says. `None` for the others.
     pub fn outgrows_output(&self) -> Option<bool> {
-        let shape = |index| Some(&self.tensor(self.input(index)?).shape[..]);
-        let (input, output) = (shape(0)?, &self.tensor(self.output()?).shape[..]);
+        let shape = |index| self.shape(index);
+        let (input, output) = (shape(0)?, self.output_shape()?);
         let batches = |matrices: &[Dim]| product(&matrices[..matrices.len().saturating_sub(2)]);
         Some(match self.builtin? {
             "DEPTH_TO_SPACE" | "SPACE_TO_DEPTH" | "SPACE_TO_BATCH_ND" | "EXPAND_DIMS" => {

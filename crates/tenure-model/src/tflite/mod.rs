@@ -1,17 +1,25 @@
 //! TFLite models, as TFLite Micro runs them.
 
+#[allow(dead_code, reason = "not all of it is called yet")]
+mod arena;
+mod demand;
 mod embed;
 mod flatbuffer;
 mod kernels;
 mod overlap;
+mod present;
 mod read;
-mod runtime;
+mod resolver;
 mod schema;
+mod scratch;
 mod write;
 
-pub use embed::{embed, reorder_unplanned};
-pub use read::read;
-pub use runtime::make_room_for_scratch;
+pub use arena::{Arena, arena};
+pub use embed::{Embedding, reorder_unplanned};
+pub use present::PresentPlan;
+pub use read::{read, read_with};
+pub use resolver::calls as resolver_calls;
+pub use scratch::make_room as make_room_for_scratch;
 
 /// TFLite Micro rounds every size up to this, and expects offsets to be multiples of it.
 pub const ALIGNMENT: u64 = 16;

@@ -1,16 +1,60 @@
 //! From the flatbuffer to a graph. Tensors keep the file's order, one subgraph after another.
 
+use std::collections::HashSet;
+
+use super::demand::{Demand, Resources};
 use super::flatbuffer::{File, Table};
 use super::kernels::{Kernel, Operand};
 use super::schema::{self, buffer, metadata, model, operator, operator_code, signature, subgraph, tensor};
-use crate::Error;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, MAX_ITEMS, Operator, Scratch, Storage, Subgraph, Tensor, label};
+use crate::{Error, Kernels, Options, Target};
 
 /// Marks a model whose weights any kernel may unpack into scratch.
 const COMPRESSION_ENTRY: &str = "COMPRESSION_METADATA";
 
+/// The graph, and what else decides the size of the arena.
+#[derive(Default)]
+pub struct Contents {
+    pub graph: Graph,
+    /// By subgraph and operator. Without a target there are none.
+    pub demands: Vec<Vec<Demand>>,
+    /// By tensor: its type.
+    pub elements: Vec<u8>,
+    /// By tensor: how many scales it has.
+    pub scales: Vec<u64>,
+    pub resources: Resources,
+}
+
 pub fn read(bytes: &[u8]) -> Result<Graph> {
+    Ok(with_entries(contents(bytes, None)?.graph))
+}
+
+pub fn read_with(bytes: &[u8], options: &Options) -> Result<Graph> {
+    match options.target {
+        None => read(bytes),
+        Some(target) if target != Target::X86_64 && options.kernels == Kernels::Reference => {
+            Err(Error::bad_input(format!(
+                "--kernels reference does not suit {target}, whose CMSIS-NN kernels would compute wrong results"
+            )))
+        }
+        Some(target) => read_for(bytes, target),
+    }
+}
+
+/// Each operator's scratch is that of the target's kernel.
+pub fn read_for(bytes: &[u8], target: Target) -> Result<Graph> {
+    Ok(with_entries(contents(bytes, Some(target))?.graph))
+}
+
+/// A subgraph that no operator calls belongs to another signature, which the program may run.
+fn with_entries(mut graph: Graph) -> Graph {
+    let called: HashSet<_> = graph.operators().flat_map(|operator| operator.calls.clone()).collect();
+    graph.entries = (1..graph.subgraphs.len()).filter(|index| !called.contains(index)).collect();
+    graph
+}
+
+pub fn contents(bytes: &[u8], target: Option<Target>) -> Result<Contents> {
     let file = File::new(bytes);
     let root = file.root()?;
     check_other_parts(root)?;
@@ -31,12 +75,13 @@ pub fn read(bytes: &[u8]) -> Result<Graph> {
         subgraph_count: subgraphs.len(),
         is_compressed: entry_names.iter().any(|name| name == COMPRESSION_ENTRY),
         operator_count: 0,
-        graph: Graph::default(),
+        target,
+        contents: Contents::default(),
     };
     subgraphs.into_iter().try_for_each(|table| reader.subgraph(table))?;
-    let mut graph = reader.graph;
-    graph.warnings.extend(stale_shape(&graph));
-    Ok(graph)
+    let mut contents = reader.contents;
+    contents.graph.warnings.extend(stale_shape(&contents.graph));
+    Ok(contents)
 }
 
 /// Says why the stored shapes cannot be trusted, if so.
@@ -88,7 +133,8 @@ struct Reader<'a> {
     subgraph_count: usize,
     is_compressed: bool,
     operator_count: usize,
-    graph: Graph,
+    target: Option<Target>,
+    contents: Contents,
 }
 
 impl<'a> Reader<'a> {
@@ -100,18 +146,28 @@ impl<'a> Reader<'a> {
             Ok::<Vec<_>, Error>(ends.into_iter().flatten().collect())
         };
         let (inputs, outputs) = (ends(subgraph::INPUTS)?, ends(subgraph::OUTPUTS)?);
-        for input in inputs.iter().filter(|input| input.is_dynamic && self.graph.subgraphs.is_empty()) {
-            let Tensor { name, shape, .. } = &self.graph.tensors[input.id];
+        for input in
+            inputs.iter().filter(|input| input.is_dynamic && self.contents.graph.subgraphs.is_empty())
+        {
+            let Tensor { name, shape, .. } = &self.contents.graph.tensors[input.id];
             let warning =
                 format!("the input {name:?} is dynamic, and is planned at its stored shape, {shape:?}");
-            self.graph.warnings.push(warning);
+            self.contents.graph.warnings.push(warning);
         }
+        self.contents.elements.extend(operands.iter().map(|operand| operand.element));
+        self.contents.scales.extend(operands.iter().map(Operand::scales));
+        self.contents.demands.push(Vec::new());
         let operators = table.tables(subgraph::OPERATORS)?.into_iter().enumerate();
         let operators = operators
             .map(|(position, table)| self.operator(position, table, &operands))
             .collect::<Result<_>>()?;
         let [inputs, outputs] = [inputs, outputs].map(|ends| ends.iter().map(|end| end.id).collect());
-        self.graph.subgraphs.push(Subgraph { name: table.text(subgraph::NAME)?, inputs, outputs, operators });
+        self.contents.graph.subgraphs.push(Subgraph {
+            name: table.text(subgraph::NAME)?,
+            inputs,
+            outputs,
+            operators,
+        });
         Ok(())
     }
 
@@ -143,9 +199,15 @@ impl<'a> Reader<'a> {
             None => Default::default(),
         };
         let shape = table.ints(tensor::SHAPE)?.into_iter().map(Dim::from).collect();
-        let subgraph = self.graph.subgraphs.len();
-        let id =
-            self.graph.add_tensor(Tensor { name, subgraph, index: Some(index), shape, bits, storage })?;
+        let subgraph = self.contents.graph.subgraphs.len();
+        let id = self.contents.graph.add_tensor(Tensor {
+            name,
+            subgraph,
+            index: Some(index),
+            shape,
+            bits,
+            storage,
+        })?;
         let is_dynamic = table.ints(tensor::SHAPE_SIGNATURE)?.contains(&-1);
         Ok(Operand { id, element, quantization, data, is_dynamic })
     }
@@ -157,14 +219,23 @@ impl<'a> Reader<'a> {
         }
         let (kind, is_known) = item(&self.codes, table.int(operator::CODE_INDEX, 0)?, "operator code")?;
         self.file.spend(kind.len())?;
-        table.bytes(operator::CUSTOM_OPTIONS)?;
         let kernel = Kernel {
-            graph: &self.graph,
+            graph: &self.contents.graph,
+            kind,
             builtin: is_known.then_some(kind),
             options: table.table(operator::OPTIONS)?,
+            custom_options: table.bytes(operator::CUSTOM_OPTIONS)?,
             inputs: operands_at(table, operator::INPUTS, operands)?,
             outputs: operands_at(table, operator::OUTPUTS, operands)?,
         };
+        let mut scratch = if self.is_compressed { Scratch::Unknown } else { kernel.scratch() };
+        if let Some(target) = self.target {
+            let mut demand = Demand::of(&kernel, target);
+            demand.is_known &= !self.is_compressed;
+            demand.prepared.extend(self.contents.resources.note(&kernel)?);
+            scratch = demand.room();
+            self.contents.demands[self.contents.graph.subgraphs.len()].push(demand);
+        }
         let callee = |index: i32| {
             usize::try_from(index).ok().filter(|&index| index < self.subgraph_count).ok_or_else(|| {
                 Error::damaged(format_args!(
@@ -182,7 +253,7 @@ impl<'a> Reader<'a> {
             writes: ids(&kernel.outputs),
             calls: kernel.calls()?.into_iter().map(callee).collect::<Result<_>>()?,
             sharing: kernel.sharing().unwrap_or_default(),
-            scratch: if self.is_compressed { Scratch::Unknown } else { kernel.scratch() },
+            scratch,
             stateful: kernel.is_stateful(),
             outgrows_output: kernel.outgrows_output() == Some(true),
             ..Operator::default()

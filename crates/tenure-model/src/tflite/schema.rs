@@ -72,7 +72,11 @@ pub mod signature {
     pub const TENSOR_NAME: usize = 0;
 }
 
+pub const FLOAT32_TYPE: u8 = 0;
+pub const INT16_TYPE: u8 = 7;
+pub const INT8_TYPE: u8 = 9;
 pub const RESOURCE_TYPE: u8 = 13;
+pub const INT4_TYPE: u8 = 17;
 
 /// An element's size, unless it has no fixed one.
 pub fn element_bits(tensor_type: u8) -> Option<u64> {

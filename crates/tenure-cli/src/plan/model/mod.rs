@@ -7,13 +7,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use tenure::ByteSize;
 use tenure::plan::ErrorKind as PlannerError;
 use tenure_formats::problem::write_plan;
-use tenure_model::{Error, ErrorKind, Model, Options};
+use tenure_model::{CArray, Error, ErrorKind, Format, Model, ModelPlan, Options, Ram, Target};
 
 use super::{picture, watch};
 use crate::failure::Failure;
-use crate::output;
+use crate::output::{self, count};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "model")]
@@ -37,10 +38,14 @@ pub struct Arguments {
     /// Which kernels will run a TFLite model
     #[arg(long, value_enum, default_value_t)]
     kernels: Kernels,
+    /// The build of TFLite Micro whose whole arena to state: x86-64, cortex-m4 or cortex-m55
+    #[arg(long)]
+    target: Option<Target>,
     /// Search for the order of operators with the lowest peak
     #[arg(long)]
     reorder: bool,
-    /// Write the TFLite model with the plan, and its order, where TFLite Micro reads them
+    /// Write the TFLite model with the plan, and its order, where TFLite Micro reads them.
+    /// A name such as model.cc or model.h gives a C array
     #[arg(long, value_name = "OUT.tflite")]
     embed: Option<PathBuf>,
     /// Write the model with its operators in the plan's order
@@ -107,6 +112,7 @@ impl Arguments {
             Kernels::Any => tenure_model::Kernels::Any,
             Kernels::Reference => tenure_model::Kernels::Reference,
         });
+        let options = self.target.into_iter().fold(options, Options::target);
         let options = self.dim.iter().fold(options, |options, (symbol, size)| options.dim(symbol, *size));
         let options =
             self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, &shape[..]));
@@ -131,7 +137,8 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
         }
         _ => Failure::bad_input(format!("{name}: {error}")),
     };
-    let others = [&common.output, &common.picture, &arguments.header];
+    let array = arguments.embed.clone().filter(|path| CArray::for_path(path, &[], None).is_some());
+    let others = [&common.output, &common.picture, &arguments.header, &array];
     if let Some(path) = others.into_iter().flatten().find(|path| is_same_file(path, &common.input)) {
         return Err(Failure::bad_input(format!("writing {} would destroy the model", path.display())));
     }
@@ -139,44 +146,103 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
         output::check_writable(path)?;
     }
     let model = Model::open(&common.input).map_err(explain)?;
-    let options =
-        common.align.iter().fold(arguments.options(), |options, align| options.alignment(align.get()));
-    let limit = common.time_limit_after(start);
-    let plan = watch::search(common.planner(limit), limit, |planner| model.plan(&options.planner(planner)));
-    let plan = plan.map_err(explain)?;
-    for warning in &plan.report().warnings {
-        let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
-    }
+    let (plan, refusal) = search(common, &model, start).map_err(explain)?;
 
     // Whatever can be refused comes before the first write.
     let embedded = arguments.embed.as_ref().map(|_| plan.embed()).transpose().map_err(explain)?;
     let ordered =
         arguments.ordered_model.as_ref().map(|_| plan.ordered_model()).transpose().map_err(explain)?;
-    if let Some(path) = &common.output {
-        output::replace_file(path, |out| write_plan(out, plan.problem(), plan.plan()))?;
+    let mut figures = plan.report().clone();
+    if let Some(embedded) = &embedded {
+        figures.ram.clone_from(&embedded.ram);
     }
+    if common.capacity.is_some() && figures.format == Format::Tflite && figures.ram.is_none() {
+        figures.warnings.push(
+            "--capacity bounds only the tensors here, and TFLite Micro's arena also holds its records and \
+             scratch; with --target it bounds the whole arena"
+                .into(),
+        );
+    }
+    for warning in &figures.warnings {
+        let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
+    }
+    let refusal = match figures.ram.as_ref().zip(common.capacity) {
+        Some((ram, ByteSize(capacity))) => excess(ram, capacity, &plan),
+        None => refusal.map(|error| error.to_string()),
+    };
+
     if let Some(path) = &common.picture {
         let (problem, explain) = (plan.problem(), |error| explain(Error::from(error)));
         let (lifetimes, mut usage) =
             (problem.held_lifetimes().map_err(explain)?, problem.usage().map_err(explain)?);
-        usage.peak_time = plan.report().peak.step as i64;
+        usage.peak_time = figures.peak.step as i64;
+        let operators: Vec<_> = plan.operators().collect();
         output::replace_file(path, |out| {
-            picture::draw(out, &name, problem, &lifetimes, plan.plan(), &usage)
+            picture::draw(out, &name, problem, &lifetimes, plan.plan(), &usage, &operators)
         })?;
     }
+    let fits = common.capacity.map(|_| refusal.is_none());
+    let print = |embedded| {
+        let report = report::Report::new(&name, &figures, fits, embedded, start.elapsed());
+        if common.json { output::print_json(&report) } else { output::print(&report.text()) }
+    };
+    if let Some(refusal) = refusal {
+        return print(None).and(Err(Failure::negative(format!("{name}: {refusal}"))));
+    }
+    if let Some(path) = &common.output {
+        output::replace_file(path, |out| write_plan(out, plan.problem(), plan.plan()))?;
+    }
     if let Some(path) = &arguments.header {
-        let header = plan.c_header(&path.file_stem().unwrap_or_default().to_string_lossy());
+        let header = figures.c_header(&path.file_stem().unwrap_or_default().to_string_lossy());
         output::replace_file(path, |out| out.write_all(header.as_bytes()))?;
     }
     if let Some((path, bytes)) = arguments.ordered_model.as_ref().zip(ordered) {
         output::replace_file(path, |out| out.write_all(&bytes))?;
     }
     if let Some((path, embedded)) = arguments.embed.as_ref().zip(embedded.as_ref()) {
-        output::replace_file(path, |out| out.write_all(&embedded.model))?;
+        crate::firmware::write_model(path, &embedded.model, embedded.ram.as_ref())?;
     }
-    let report =
-        report::Report::new(&name, plan.report(), arguments.embed.as_deref().zip(embedded), start.elapsed());
-    if common.json { output::print_json(&report) } else { output::print(&report.text()) }
+    print(arguments.embed.as_deref().zip(embedded))
+}
+
+/// If no plan fits the capacity, the error comes with one that does not, which shows where the peak is.
+fn search(
+    common: &super::Arguments,
+    model: &Model,
+    start: Instant,
+) -> Result<(ModelPlan, Option<Error>), Error> {
+    let options =
+        common.align.iter().fold(common.model.options(), |options, align| options.alignment(align.get()));
+    let attempt = |capacity| {
+        let limit = common.time_limit_after(start);
+        watch::search(common.planner(limit, capacity), limit, |planner| {
+            model.plan(&options.clone().planner(planner))
+        })
+    };
+    // With a target, the capacity is that of the whole arena, which is known only afterwards.
+    let error = match attempt(common.capacity.filter(|_| common.model.target.is_none())) {
+        Ok(plan) => return Ok((plan, None)),
+        Err(error) => error,
+    };
+    let ErrorKind::Planner(PlannerError::Impossible { .. } | PlannerError::NotFound { .. }) = error.kind()
+    else {
+        return Err(error);
+    };
+    let plan = attempt(None)?;
+    let fits = common.capacity.is_some_and(|ByteSize(capacity)| plan.report().arena_bytes <= capacity);
+    Ok((plan, (!fits).then_some(error)))
+}
+
+/// Says that the whole arena exceeds the capacity, if it does.
+fn excess(ram: &Ram, capacity: u64, plan: &ModelPlan) -> Option<String> {
+    let over = ram.ram_bytes.checked_sub(capacity).filter(|&over| over > 0)?;
+    let planned = plan.embed().ok().and_then(|embedded| embedded.ram).filter(|ram| ram.ram_bytes <= capacity);
+    let advice = match planned {
+        Some(ram) => format!("with --embed it needs {}", count(ram.ram_bytes)),
+        None => "`tenure fit` can rewrite a model to need less".into(),
+    };
+    let (bytes, target, over) = (count(ram.ram_bytes), ram.target, count(over));
+    Some(format!("it needs {bytes} bytes on {target}, {over} more than the capacity; {advice}"))
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use tenure::ByteSize;
 use tenure_model::{Embedded, Format, PlacedTensor};
 
+use crate::firmware;
 use crate::output::{count, table};
 use crate::plan::report::gap;
 
@@ -17,6 +18,8 @@ const LONGEST_NAME: usize = 48;
 pub struct Report<'a> {
     input: &'a str,
     seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fits: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     embedded: Option<Embedding>,
     #[serde(flatten)]
@@ -34,6 +37,7 @@ impl<'a> Report<'a> {
     pub fn new(
         input: &'a str,
         plan: &'a tenure_model::Report,
+        fits: Option<bool>,
         embedded: Option<(&Path, Embedded)>,
         time: Duration,
     ) -> Self {
@@ -42,7 +46,7 @@ impl<'a> Report<'a> {
             changed,
             explanation,
         });
-        Self { input, seconds: time.as_secs_f64(), embedded, plan }
+        Self { input, seconds: time.as_secs_f64(), fits, embedded, plan }
     }
 
     pub fn text(&self) -> String {
@@ -59,7 +63,7 @@ impl<'a> Report<'a> {
             ),
             self.sizes(),
             self.peak(),
-            self.left_out(),
+            plan.ram.as_ref().map_or_else(|| self.left_out(), firmware::describe),
         ];
         if plan.order.is_some() && !self.embedded.as_ref().is_some_and(|embedded| embedded.changed) {
             parts.push("The plan needs a new order of operators, which --ordered-model writes.".into());
@@ -107,7 +111,8 @@ impl<'a> Report<'a> {
         let sized: String = sized.map(|(what, bytes)| format!("{} of {what}, ", ByteSize(*bytes))).collect();
         let rest = match self.plan.format {
             Format::Tflite => {
-                "most kernels' scratch, and TFLite Micro's own records, which it keeps in its arena too"
+                "most kernels' scratch, and TFLite Micro's own records, which it keeps in its arena too.\n\
+                 --target gives the whole arena"
             }
             _ => "kernels' scratch, and the runtime's own records",
         };
