@@ -127,3 +127,33 @@ fn faults_name_the_buffer_and_its_line() {
         assert!(message.starts_with("p.csv, line 4: ") && message.contains(words), "{message}");
     }
 }
+
+#[test]
+fn no_id_becomes_a_formula_or_another_id() {
+    let ids = [
+        "=1+1", "'=1+1", "@a", "-a%41", "\t=1", "a", " a", "a\u{a0}", "a\0", "a\r", "a\n", "'a", "-7", "+b c",
+    ];
+    let mut problem = Problem::new();
+    for (time, id) in (0..).zip(ids) {
+        problem.add(Buffer::new(id, time..time + 2, 8)).unwrap();
+    }
+    problem.nest(11, 0, 0).unwrap();
+    [13, 8, 7].into_iter().for_each(|above| problem.permit_overlap(1, above, 4).unwrap());
+    let mut text = Vec::new();
+    write_plan(&mut text, &problem, &Planner::new().steps(10_000).plan(&problem).unwrap()).unwrap();
+
+    let again = read(&text);
+    assert_eq!(again.buffers().iter().map(Buffer::name).collect::<Vec<_>>(), ids);
+    assert_eq!((again.buffers()[11].parent(), again.overlaps()), (Some((0, 0)), problem.overlaps()));
+    let text = String::from_utf8(text).unwrap();
+    let mut cells = text.split([',', '\n']).map(|cell| cell.trim_start_matches('"').trim());
+    assert!(cells.all(|cell| !cell.starts_with(['=', '+', '-', '@']) || cell == "-7"), "{text}");
+    assert!(text.contains("\n'=1+1,0,2,8,") && !text.contains(['\0', '\r']), "{text}");
+}
+
+#[test]
+fn an_apostrophe_is_part_of_the_id_unless_the_row_is_marked() {
+    let problem = read("id,lower,upper,size\n=a,0,1,8\n'=a,0,1,8\n");
+    assert_eq!(problem.buffers().iter().map(Buffer::name).collect::<Vec<_>>(), ["=a", "'=a"]);
+    assert!(fault("id,lower,upper,size,ids_escaped\n'50%,0,1,8,1\n").contains("bad % code"));
+}

@@ -1,5 +1,6 @@
 //! Planning problems and plans: MiniMalloc's CSV, with columns of our own for sub-buffers and overlaps.
 
+mod escape;
 mod lists;
 mod read;
 mod write;

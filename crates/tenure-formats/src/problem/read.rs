@@ -1,8 +1,9 @@
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tenure_plan::Buffer;
 
-use super::{ID, LOWER, OFFSET, ProblemFile, SIZE, UPPER, lists};
+use super::{ID, LOWER, OFFSET, ProblemFile, SIZE, UPPER, escape, lists};
 use crate::table::Table;
 use crate::{Error, quoted};
 
@@ -19,6 +20,7 @@ struct Columns {
     parent: Option<usize>,
     parent_offset: Option<usize>,
     overlaps: Option<usize>,
+    escaped: Option<usize>,
     offset: Option<usize>,
 }
 
@@ -86,12 +88,23 @@ impl Columns {
             parent: table.column(&["parent"]),
             parent_offset: table.column(&["parent_offset", "parent offset"]),
             overlaps: table.column(&["overlaps"]),
+            escaped: table.column(&[escape::COLUMN]),
             offset: table.column(OFFSET),
         })
     }
 
+    /// A cell that holds ids.
+    fn ids<'a>(&self, row: &'a Table<'_>, column: Option<usize>) -> Result<Cow<'a, str>, Error> {
+        let cell = row.text(column);
+        if row.optional_number(self.escaped)?.unwrap_or(0u8) == 0 {
+            return Ok(cell.into());
+        }
+        escape::unescaped(cell)
+            .ok_or_else(|| row.error(format!("the cell {} has a bad % code", quoted(cell))))
+    }
+
     fn buffer(&self, row: &Table<'_>) -> Result<Buffer, Error> {
-        let id = row.text(self.id);
+        let id = &*self.ids(row, Some(self.id))?;
         if id.is_empty() {
             return Err(row.error("the row has no id"));
         }
@@ -119,14 +132,14 @@ impl Columns {
 
     fn references(&self, row: &Table<'_>, buffer: usize, found: &mut Vec<Reference>) -> Result<(), Error> {
         let fault = |what: String| row.error(format!("buffer {}: {what}", quoted(row.text(self.id))));
-        match (row.text(self.parent), row.optional_number(self.parent_offset)?.unwrap_or(0)) {
+        match (&*self.ids(row, self.parent)?, row.optional_number(self.parent_offset)?.unwrap_or(0)) {
             ("", 0) => {}
             ("", _) => return Err(fault("the row has a parent_offset but no parent".into())),
             (id, offset) => {
                 found.push(Reference { buffer, id: id.into(), relation: Relation::Parent { offset } })
             }
         }
-        for entry in lists::entries(row.text(self.overlaps)) {
+        for entry in lists::entries(&self.ids(row, self.overlaps)?) {
             let malformed = || fault(format!("the overlap {} is not like ID@DISTANCE", quoted(entry)));
             let (id, distance) = lists::parse_overlap(entry).ok_or_else(malformed)?;
             found.push(Reference { buffer, id, relation: Relation::Overlap { distance } });
