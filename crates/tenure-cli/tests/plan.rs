@@ -126,6 +126,10 @@ fn impossible_and_not_found_differ_and_leave_the_old_file() {
         desk.run("plan in.csv -o plan.csv --capacity 1MiB --steps 1000", 1).contains("not found in time")
     );
     assert!(desk.run("plan in.csv -o missing/plan.csv --capacity 2MiB", 2).contains("cannot write"));
+    // These searches would end with status 1.
+    for output in ["-o missing/plan.csv", "-o .", "-o new/", "--picture in.csv/plan.svg"] {
+        assert!(desk.run(&format!("plan in.csv {output} --capacity 1"), 2).contains("cannot write"));
+    }
     assert_eq!((desk.read("plan.csv").as_str(), fs::read_dir(&desk.0).unwrap().count()), ("old", 2));
 }
 

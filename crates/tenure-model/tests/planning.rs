@@ -3,6 +3,8 @@
 #[allow(dead_code)]
 mod common;
 
+use std::time::Duration;
+
 use common::{onnx, tflite};
 use tenure_model::{ErrorKind, Format, Kernels, Model, ModelPlan, Options, Rule};
 use tenure_plan::Planner;
@@ -71,4 +73,28 @@ fn a_long_chain_and_a_wide_fan_are_planned_and_reordered() {
     graph.push(onnx::node("Concat", &fan, "all", &[onnx::ints("axis", &[0])]));
     let plan = plan(onnx::model(&graph), Options::new().reorder(true));
     assert_eq!((plan.report().arena_bytes, &plan.report().order), (301 * 64, &None));
+}
+
+fn chain(length: usize) -> Vec<u8> {
+    let link =
+        |at: usize| onnx::node(["Softsign", "Neg"][at % 2], &format!("t{at}"), &format!("t{}", at + 1), &[]);
+    let ends = [onnx::input("t0", &[16]), onnx::output(&format!("t{length}"))];
+    onnx::model(&(0..length).map(link).chain(ends).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_short_budget_keeps_the_plan_of_an_earlier_stage() {
+    let plan = plan(chain(10_000), Options::new().planner(Planner::new().steps(100_000)));
+    let sizes: Vec<_> = plan.report().stages.iter().map(|stage| stage.arena_bytes).collect();
+    assert_eq!((plan.report().arena_bytes, sizes), (128, vec![128; 4]));
+}
+
+#[test]
+fn without_time_a_large_model_gets_only_its_last_stage() {
+    let stages = |length| {
+        let plan = plan(chain(length), Options::new().planner(Planner::new().time_limit(Duration::ZERO)));
+        assert_eq!(plan.report().arena_bytes, 128);
+        plan.report().stages.iter().map(|stage| stage.name).collect::<Vec<_>>()
+    };
+    assert_eq!((stages(10_000), stages(100).len()), (vec!["concatenation"], 4));
 }

@@ -95,7 +95,13 @@ impl Planner {
         for member in &members {
             offsets[member.index] = offsets[member.root] + member.offset;
         }
-        let plan = verify::certify(problem, offsets, solution.lower_bound)?;
+        self.accept(verify::certify(problem, offsets, solution.lower_bound)?)
+    }
+
+    /// Holds a plan to the capacity. This and the next three are for tenure's own crates, which
+    /// solve several problems under one set of limits.
+    #[doc(hidden)]
+    pub fn accept(&self, plan: Plan) -> Result<Plan, Error> {
         match self.capacity {
             Some(capacity) if self.taken + plan.arena_bytes() > capacity => Err(does_not_fit(
                 self.least_taken + plan.lower_bound(),
@@ -107,7 +113,8 @@ impl Planner {
     }
 
     /// These settings with the time that is left of a search that began at `start`.
-    pub(crate) fn after(&self, start: Instant) -> Self {
+    #[doc(hidden)]
+    pub fn after(&self, start: Instant) -> Self {
         Self {
             time_limit: self.duration().map(|limit| limit.saturating_sub(start.elapsed())),
             ..self.clone()
@@ -115,18 +122,21 @@ impl Planner {
     }
 
     /// Settings for a smaller problem that comes first: half the time, and no capacity or reports.
-    pub(crate) fn preliminary(self) -> Self {
+    #[doc(hidden)]
+    pub fn preliminary(self) -> Self {
         Self { time_limit: self.duration().map(|limit| limit / 2), capacity: None, on_progress: None, ..self }
+    }
+
+    /// The time limit in force, which is none if only steps limit the search.
+    #[doc(hidden)]
+    pub fn duration(&self) -> Option<Duration> {
+        self.time_limit.or(self.steps.is_none().then_some(DEFAULT_TIME_LIMIT))
     }
 
     /// Settings for a problem that shares the capacity with `bytes` of something else.
     /// That takes at least `least`, which is what a proof of impossibility may count on.
     pub(crate) fn beside(self, bytes: u64, least: u64) -> Self {
         Self { taken: bytes, least_taken: least, ..self }
-    }
-
-    fn duration(&self) -> Option<Duration> {
-        self.time_limit.or(self.steps.is_none().then_some(DEFAULT_TIME_LIMIT))
     }
 
     fn limits(&self, start: Instant) -> Limits<'_> {

@@ -7,7 +7,7 @@ use super::loads::Loads;
 use super::timeline::Timeline;
 use crate::graph::{Graph, Sharing, TensorId};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rules {
     pub views: bool,
     /// Views of a part of their source, which keep all of it alive.

@@ -1,15 +1,15 @@
 //! One way to run a graph: an order, the tensors that share bytes, and offsets for them.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use tenure_plan::{Buffer, Plan, Planner, Problem};
 
 use super::families::{Families, Rules};
-use super::survey_planner;
 use super::timeline::Timeline;
 use crate::error::Result;
-use crate::graph::{Graph, Scratch};
+use crate::graph::{Graph, Operator, Scratch, Sharing};
 
 /// A graph in one order.
 #[derive(Debug)]
@@ -35,23 +35,25 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Applies the rules, and plans with a fixed effort unless the problem is that of `previous`.
-    pub fn survey(
-        schedule: &Arc<Schedule>,
-        rules: Rules,
-        alignment: u64,
-        previous: Option<&Self>,
-    ) -> Result<Self> {
+    /// Applies the rules, and makes a first plan.
+    pub fn survey(schedule: &Arc<Schedule>, rules: Rules, alignment: u64, planner: &Planner) -> Result<Self> {
         let Schedule { graph, timeline } = &**schedule;
-        // A slice that is copied can free a large source early, and then be overwritten freely.
-        let viewed = Families::new(graph, timeline, Rules { partial_views: true, ..rules }, alignment);
-        let copied = Families::new(graph, timeline, rules, alignment);
-        let families = if copied.loads.peak() < viewed.loads.peak() { copied } else { viewed };
-        let problem = state_problem(schedule, &families, alignment, &[])?;
-        let plan = match previous {
-            Some(previous) if previous.problem == problem => previous.plan.clone(),
-            _ => survey_planner().plan(&problem)?,
+        let mut families = Families::new(graph, timeline, Rules { partial_views: true, ..rules }, alignment);
+        let has_slice = |operator: &Operator| match &operator.sharing {
+            Sharing::Views { source, parts } => {
+                parts.iter().any(|&(part, _)| graph.bytes(part) != graph.bytes(*source))
+            }
+            _ => false,
         };
+        if rules.views && graph.operators().any(has_slice) {
+            // A slice that is copied can free a large source early, and then be overwritten freely.
+            let copied = Families::new(graph, timeline, rules, alignment);
+            if copied.loads.peak() < families.loads.peak() {
+                families = copied;
+            }
+        }
+        let problem = state_problem(schedule, &families, alignment, &[])?;
+        let plan = planner.plan(&problem)?;
         Ok(Self { schedule: schedule.clone(), families, alignment, problem, plan })
     }
 
@@ -75,15 +77,19 @@ impl Layout {
     }
 }
 
-fn state_problem(schedule: &Schedule, families: &Families, alignment: u64, hints: &[u64]) -> Result<Problem> {
+fn state_problem<'a>(
+    schedule: &'a Schedule,
+    families: &Families,
+    alignment: u64,
+    hints: &[u64],
+) -> Result<Problem> {
     let Schedule { graph, timeline } = schedule;
-    let (mut problem, mut names) = (Problem::new(), HashSet::new());
-    let mut add = |name: &str, start: usize, end: usize, bytes: u64| {
+    let (mut problem, mut names) = (Problem::new(), HashSet::<Cow<str>>::with_capacity(graph.tensors.len()));
+    let mut add = |mut name: Cow<'a, str>, start: usize, end: usize, bytes: u64| {
         let index = problem.buffers().len();
         // TFLite's names may be empty or repeated, and so may those of ONNX's subgraphs.
-        let mut name = name.to_owned();
         while name.is_empty() || !names.insert(name.clone()) {
-            name += &format!("#{index}");
+            name = format!("{name}#{index}").into();
         }
         let buffer = Buffer::new(name, start as i64..end as i64, bytes).with_alignment(alignment);
         problem.add(hints.get(index).into_iter().fold(buffer, |buffer, &hint| buffer.with_hint(hint)))
@@ -91,11 +97,11 @@ fn state_problem(schedule: &Schedule, families: &Families, alignment: u64, hints
     let mut buffers = vec![0; graph.tensors.len()];
     for (tensor, lifetime) in timeline.tensors() {
         buffers[tensor] =
-            add(&graph.tensors[tensor].name, lifetime.start, lifetime.end, graph.bytes(tensor))?;
+            add(Cow::from(&graph.tensors[tensor].name), lifetime.start, lifetime.end, graph.bytes(tensor))?;
     }
     for (step, operator) in timeline.operators(graph) {
         if let Scratch::AtMost(bytes) = operator.scratch {
-            add(&format!("scratch of {}", operator.label()), step, step + 1, bytes)?;
+            add(format!("scratch of {}", operator.label()).into(), step, step + 1, bytes)?;
         }
     }
     for (tensor, &(root, offset)) in families.places.iter().enumerate() {

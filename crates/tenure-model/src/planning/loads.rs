@@ -19,8 +19,19 @@ impl Loads {
     pub fn of(graph: &Graph, timeline: &Timeline, alignment: u64) -> Self {
         let leaves = timeline.steps.len().next_power_of_two();
         let mut loads = Self { leaves, added: vec![0; 2 * leaves], highest: vec![0; 2 * leaves] };
+        let mut changes = vec![0; leaves + 1];
         for (tensor, lifetime) in timeline.tensors() {
-            loads.add(&lifetime, graph.bytes(tensor).next_multiple_of(alignment) as i64);
+            let bytes = graph.bytes(tensor).next_multiple_of(alignment) as i64;
+            changes[lifetime.start] += bytes;
+            changes[lifetime.end] -= bytes;
+        }
+        let mut load = 0;
+        for (leaf, change) in (leaves..2 * leaves).zip(changes) {
+            load += change;
+            (loads.added[leaf], loads.highest[leaf]) = (load, load);
+        }
+        for node in (1..leaves).rev() {
+            loads.highest[node] = loads.highest[2 * node].max(loads.highest[2 * node + 1]);
         }
         loads
     }

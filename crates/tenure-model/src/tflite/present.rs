@@ -9,7 +9,7 @@ use super::schema::{metadata, model};
 use super::{PLAN_ENTRY, read, resolver};
 use crate::error::Result;
 use crate::graph::{Graph, Operator, Sharing, Storage, TensorId};
-use crate::planning::{Layout, Loads, Schedule};
+use crate::planning::{Layout, Loads, Schedule, survey_planner};
 use crate::{Kernels, Options, Rule};
 
 pub struct PresentPlan {
@@ -88,7 +88,7 @@ impl PresentPlan {
     /// The plan as one block, in which its tensors lie however they overlap.
     pub fn layout(&self, stored: &Arc<Schedule>, alignment: u64, planner: &Planner) -> Result<Layout> {
         let Schedule { graph, timeline } = &**stored;
-        let mut layout = Layout::survey(stored, Default::default(), alignment, None)?;
+        let mut layout = Layout::survey(stored, Default::default(), alignment, &survey_planner())?;
         let placed = || {
             timeline
                 .tensors()

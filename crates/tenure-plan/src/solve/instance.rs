@@ -19,6 +19,8 @@ pub struct Instance {
     pub(super) unit: u64,
     /// Divides every offset, and the height, of a plan in which nothing can move down.
     pub(super) granularity: u64,
+    /// There are hints, and they collide neither with each other nor with a pin.
+    pub(super) hints_agree: bool,
 }
 
 /// What a buffer and its sub-buffers require of its offset.
@@ -106,8 +108,21 @@ impl Instance {
         }
         link_partners(problem, &mut items, unit);
         let granularity = gcd(granularity(&items, unit), floor);
-        Ok(Self { items, offsets, floor, unit, granularity })
+        let hints_agree = hints_agree(problem, &items)?;
+        Ok(Self { items, offsets, floor, unit, granularity, hints_agree })
     }
+}
+
+/// One sweep tells, where trying each hint in turn may take more than the budget.
+fn hints_agree(problem: &Problem, items: &[Item]) -> Result<bool, Error> {
+    if items.iter().all(|item| item.hint().is_none()) {
+        return Ok(false);
+    }
+    let mut offsets = vec![None; problem.buffers().len()];
+    for item in items {
+        offsets[item.buffer as usize] = item.pin().or(item.hint());
+    }
+    Ok(verify::find_collision(problem, |index| offsets[index])?.is_none())
 }
 
 /// The anchors of the buffers that have sub-buffers.

@@ -37,15 +37,18 @@ pub struct Solution {
 }
 
 pub fn solve(instance: Instance, limits: &Limits) -> Solution {
-    let Instance { mut items, mut offsets, floor, unit, granularity } = instance;
+    let Instance { mut items, mut offsets, floor, unit, granularity, hints_agree } = instance;
     let (parts, bound) = reduce::reduce(&mut items, unit, &mut offsets);
 
     let never = AtomicBool::new(false);
     let mut budget = Budget::new(limits, &never);
     let goal = bound.max(limits.capacity.unwrap_or(0));
     let first_plan = |part: &Part| {
-        let presolved = peak_presolve::order(part, goal - part.base, granularity, limits);
-        greedy::first_plan(part, presolved, &mut budget)
+        let hinted: Option<Vec<_>> = part.items.iter().map(|item| item.pin().or(item.hint())).collect();
+        hinted.filter(|_| hints_agree).unwrap_or_else(|| {
+            let presolved = peak_presolve::order(part, goal - part.base, granularity, limits);
+            greedy::first_plan(part, presolved, hints_agree, &mut budget)
+        })
     };
     let plans = parts.iter().map(first_plan).collect();
     let incumbent = Incumbent::new(&parts, plans, bound.max(floor), granularity, limits);

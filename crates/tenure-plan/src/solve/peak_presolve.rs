@@ -30,7 +30,10 @@ pub fn order(part: &Part, goal: u64, granularity: u64, limits: &Limits) -> Optio
     let (items, offsets) = (order.iter().map(copy).collect(), vec![0; part.items.len()]);
     let steps = (STEPS_PER_ITEM * part.items.len() as u64).min(limits.steps.unwrap_or(u64::MAX));
     let limits = Limits { capacity: Some(goal), steps: Some(steps), on_progress: None, ..*limits };
-    let solution = super::solve(Instance { items, offsets, floor: 0, unit: part.unit, granularity }, &limits);
+    let solution = super::solve(
+        Instance { items, offsets, floor: 0, unit: part.unit, granularity, hints_agree: false },
+        &limits,
+    );
     order.sort_by_key(|&index| solution.offsets[index as usize]);
     Some(order)
 }

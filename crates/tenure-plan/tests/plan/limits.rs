@@ -72,3 +72,15 @@ fn the_stop_flag_keeps_the_best_plan_reported() {
         Some((plan.arena_bytes(), plan.lower_bound()))
     );
 }
+
+#[test]
+fn hints_that_agree_are_kept_however_short_the_budget() {
+    let link = |at: i64| Buffer::new(at.to_string(), at..at + 2, 1024).with_hint((at as u64 + 1) % 2 * 1024);
+    let plan = |buffers: Vec<_>| Planner::new().steps(0).plan(&problem_of(buffers)).unwrap();
+    let mut chain: Vec<_> = (0..10_000).map(link).collect();
+    assert_eq!(plan(chain.clone()).offsets(), [1024, 0].repeat(5000));
+    chain.push(Buffer::new("new", 9000..9001, 8));
+    assert_eq!(plan(chain.clone()).offsets(), [[1024, 0].repeat(5000), vec![2048]].concat());
+    chain[9500] = link(9500).with_hint(512);
+    assert_ne!(plan(chain).offsets()[9500], 512, "a hint that collides is not trusted");
+}

@@ -11,14 +11,22 @@ use super::part::Part;
 use occupancy::Occupancy;
 
 /// Always gives a plan: if the budget runs out, a quicker method places the rest.
-pub fn first_plan(part: &Part, presolved: Option<Vec<u32>>, budget: &mut Budget) -> Vec<u64> {
+pub fn first_plan(
+    part: &Part,
+    presolved: Option<Vec<u32>>,
+    hints_agree: bool,
+    budget: &mut Budget,
+) -> Vec<u64> {
     let mut occupancy = with_pins(part);
     for (index, item) in part.items.iter().enumerate().filter(|(_, item)| item.pin().is_none()) {
-        if let Some(hint) = item.hint()
-            && !budget.is_exhausted()
-            && occupancy.first_fit(index, hint, budget) == hint
-        {
-            occupancy.place(index, hint);
+        let Some(hint) = item.hint() else { continue };
+        if !budget.is_exhausted() {
+            if occupancy.first_fit(index, hint, budget) == hint {
+                occupancy.place(index, hint);
+            }
+        } else if hints_agree {
+            // The quicker method reads only the offsets.
+            occupancy.offsets[index] = hint;
         }
     }
     let order = match presolved {
@@ -26,7 +34,13 @@ pub fn first_plan(part: &Part, presolved: Option<Vec<u32>>, budget: &mut Budget)
         None => Order::FIRST.sort(part.items, part.sections),
     };
     if !fill(&mut occupancy, &order, budget) {
-        sweep::finish(part.items, &mut occupancy.offsets);
+        // The rest goes above all that is placed, which may be worse than starting again.
+        let pins = part.items.iter().map(|item| item.pin().unwrap_or(Occupancy::UNPLACED)).collect();
+        let [finished, fresh] = [occupancy.offsets, pins].map(|mut offsets: Vec<u64>| {
+            sweep::finish(part.items, &mut offsets);
+            offsets
+        });
+        return std::cmp::min_by_key(finished, fresh, |offsets| part.height(offsets));
     }
     occupancy.offsets
 }
