@@ -2,6 +2,8 @@
 
 mod failure;
 mod firmware;
+mod fit;
+mod model_flags;
 mod output;
 mod plan;
 mod progress;
@@ -32,6 +34,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Place a model's tensors, or buffers with known lifetimes, in the smallest arena
     Plan(Box<plan::Arguments>),
+    /// Rewrite a model to run in less memory, in the stock runtime and with the same outputs
+    Fit(fit::Arguments),
     /// Check that no two buffers of a plan collide
     Verify(verify::Arguments),
     /// One allocator's share of `replay`, in a process of its own
@@ -51,6 +55,7 @@ pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -
     let outcome = match arguments.command {
         Command::Replay(arguments) => replay::run(itself, &arguments),
         Command::Plan(arguments) => plan::run(&arguments),
+        Command::Fit(arguments) => fit::run(&arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::ReplayWorker(arguments) => replay::run_worker(&arguments),
     };

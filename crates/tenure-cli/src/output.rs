@@ -89,3 +89,7 @@ fn replacement(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {
     Failure::bad_input(format!("cannot write {}: {error}", path.display()))
 }
+
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    fs::canonicalize(a).is_ok_and(|a| fs::canonicalize(b).is_ok_and(|b| a == b))
+}

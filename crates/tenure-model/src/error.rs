@@ -20,6 +20,12 @@ pub enum ErrorKind {
     /// A size must be given with [`Options::dim`](crate::Options::dim) or
     /// [`Options::shape`](crate::Options::shape).
     UnknownShape,
+    /// [`Model::fit`](crate::Model::fit) found no way to run the model in the memory given.
+    #[non_exhaustive]
+    DoesNotFit {
+        /// The least that it did find.
+        least_bytes: u64,
+    },
     /// The planner failed, as when no plan fits its capacity.
     Planner(tenure_plan::ErrorKind),
 }

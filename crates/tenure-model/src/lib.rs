@@ -1,4 +1,4 @@
-//! Plans the smallest arena for an ONNX or TFLite model.
+//! Plans the smallest arena for an ONNX or TFLite model, or [rewrites](Model::fit) it to need less.
 //!
 //! Knowing the operators gives a better problem than lifetimes alone: see [`Rule`].
 //!
@@ -18,7 +18,9 @@
 #![forbid(unsafe_code)]
 
 mod array;
+mod content;
 mod error;
+mod fit;
 mod graph;
 mod header;
 mod model;
@@ -28,11 +30,13 @@ mod plan;
 mod planning;
 mod ram;
 mod report;
+mod splitting;
 mod target;
 mod tflite;
 
 pub use array::CArray;
 pub use error::{Error, ErrorKind};
+pub use fit::{FitReport, Fitted, OperatorLoad, SplitReport, Tradeoff};
 pub use model::{Format, Model};
 pub use options::{Kernels, Options, Rule};
 pub use plan::{Embedded, ModelPlan};

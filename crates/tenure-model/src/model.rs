@@ -1,11 +1,11 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::Result;
-use crate::{Error, Kernels, ModelPlan, Options, onnx, tflite};
+use crate::{Error, Fitted, ModelPlan, Options, Tradeoff, fit, onnx, tflite};
 
 /// Protocol buffers end at 2 GiB, and a TFLite file's own offsets at 4 GiB.
 const MAX_FILE_BYTES: u64 = 1 << 32;
@@ -51,6 +51,8 @@ pub struct Model {
     /// The file, if `bytes` lacks its weights.
     unread: Option<Arc<Mutex<File>>>,
     format: Format,
+    /// Where its external weights are.
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl Model {
@@ -59,7 +61,11 @@ impl Model {
     /// # Errors
     /// If the file cannot be read, is too large, or is in neither format.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let file = File::open(path).map_err(Error::io)?;
+        let folder = std::path::absolute(&path).map_err(Error::io)?.parent().map(Path::to_owned);
+        Ok(Self { folder, ..Self::read(File::open(path).map_err(Error::io)?)? })
+    }
+
+    fn read(file: File) -> Result<Self> {
         let mut start = Vec::new();
         (&file).take(SIGNATURE_BYTES).read_to_end(&mut start).map_err(Error::io)?;
         let (format, length) = (Format::of(&start)?, file.metadata().map_err(Error::io)?.len());
@@ -67,7 +73,12 @@ impl Model {
         // A pipe cannot be rewound, and is read whole.
         if format == Format::Onnx && (&file).rewind().is_ok() {
             if let Some(bytes) = onnx::without_weights(&file, length) {
-                return Ok(Self { bytes: bytes.into(), unread: Some(Mutex::new(file).into()), format });
+                return Ok(Self {
+                    bytes: bytes.into(),
+                    unread: Some(Mutex::new(file).into()),
+                    format,
+                    folder: None,
+                });
             }
             return Self::from_bytes(read_again(&file)?);
         }
@@ -80,7 +91,7 @@ impl Model {
     /// If it is too large, or in neither format.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         check_length(bytes.len() as u64)?;
-        Ok(Self { format: Format::of(&bytes)?, bytes: bytes.into(), unread: None })
+        Ok(Self { format: Format::of(&bytes)?, bytes: bytes.into(), unread: None, folder: None })
     }
 
     /// The file's format.
@@ -93,21 +104,8 @@ impl Model {
     /// # Errors
     /// If the model is damaged, a size is unknown, or no plan fits the planner's capacity.
     pub fn plan(&self, options: &Options) -> Result<ModelPlan> {
+        options.check(self.format)?;
         let (graph, usual_alignment) = match self.format {
-            Format::Onnx if options.kernels == Kernels::Reference => {
-                return Err(Error::bad_input("--kernels reference applies only to TFLite models"));
-            }
-            Format::Onnx if options.target.is_some() => {
-                return Err(Error::bad_input("--target applies only to TFLite models"));
-            }
-            Format::Tflite if !(options.dims.is_empty() && options.shapes.is_empty()) => {
-                return Err(Error::bad_input(
-                    "--dim and --shape apply only to ONNX models: TFLite Micro runs the stored shapes",
-                ));
-            }
-            Format::Tflite if !(options.values.is_empty() && options.outside.is_empty()) => {
-                return Err(Error::bad_input("--value and --outside apply only to ONNX models"));
-            }
             Format::Onnx => {
                 (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)
             }
@@ -122,17 +120,45 @@ impl Model {
         ModelPlan::new(self.clone(), graph, alignment, options)
     }
 
+    /// Rewrites the model to run in `ram` bytes with the least extra work, by running parts of it in
+    /// pieces. For TFLite that is the interpreter's whole arena, and for ONNX the activations.
+    ///
+    /// Of the options, it uses the sizes and values, the target, and [`unrolled`](Options::unrolled).
+    /// With no target, a TFLite model fits on each.
+    ///
+    /// ```no_run
+    /// use tenure_model::{Model, Options, Target};
+    ///
+    /// let fitted = Model::open("detector.tflite")?.fit(256 << 10, &Options::new().target(Target::CortexM4))?;
+    /// println!("the arena is {} bytes", fitted.report().ram_bytes);
+    /// fitted.write_to(std::fs::File::create("fitted.tflite")?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the model is damaged, a size is unknown, or it [does not fit](crate::ErrorKind::DoesNotFit).
+    pub fn fit(&self, ram: u64, options: &Options) -> Result<Fitted> {
+        Fitted::new(self, ram, options)
+    }
+
+    /// Sizes that [`fit`](Self::fit) can reach, with their costs, from the model unsplit to the smallest.
+    ///
+    /// # Errors
+    /// If the model is damaged, or a size is unknown.
+    pub fn tradeoffs(&self, options: &Options) -> Result<Vec<Tradeoff>> {
+        fit::tradeoffs(self, options)
+    }
+
     /// The model with all of its file's bytes.
     pub(crate) fn whole(&self) -> Result<Self> {
         let Some(file) = &self.unread else { return Ok(self.clone()) };
-        Self::from_bytes(read_again(&file.lock().unwrap_or_else(PoisonError::into_inner))?)
+        let bytes = read_again(&file.lock().unwrap_or_else(PoisonError::into_inner))?;
+        Ok(Self { folder: self.folder.clone(), ..Self::from_bytes(bytes)? })
     }
 
-    /// A copy of the bytes after `room` zero bytes.
-    pub(crate) fn copy_after(&self, room: usize) -> Result<Vec<u8>> {
+    pub(crate) fn copy(&self) -> Result<Vec<u8>> {
         let mut copy = Vec::new();
-        copy.try_reserve_exact(room + self.bytes.len()).map_err(Error::io)?;
-        copy.resize(room, 0);
+        copy.try_reserve_exact(self.bytes.len()).map_err(Error::io)?;
         copy.extend_from_slice(&self.bytes);
         Ok(copy)
     }

@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 
 use tenure_plan::Planner;
 
-use crate::Target;
+use crate::error::Result;
+use crate::{Error, Format, Target};
 
 /// A way for an operator's output to share bytes with its input. All are on by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,7 @@ pub struct Options {
     pub(crate) kernels: Kernels,
     pub(crate) target: Option<Target>,
     pub(crate) reorder: bool,
+    pub(crate) unrolled: bool,
     pub(crate) planner: Planner,
 }
 
@@ -111,9 +113,34 @@ impl Options {
         self
     }
 
+    /// Makes [`fit`](crate::Model::fit) repeat a TFLite model's operators for each piece, with no loop.
+    /// That suits older interpreters, but each copy has records of its own, so it saves less.
+    pub fn unrolled(mut self, unrolled: bool) -> Self {
+        self.unrolled = unrolled;
+        self
+    }
+
     /// Sets the time limit, capacity and other settings of the search for offsets.
     pub fn planner(mut self, planner: Planner) -> Self {
         self.planner = planner;
         self
+    }
+
+    /// Refuses the options that are for the other format.
+    pub(crate) fn check(&self, format: Format) -> Result<()> {
+        Err(Error::bad_input(match format {
+            Format::Onnx if self.kernels == Kernels::Reference => {
+                "--kernels reference applies only to TFLite models"
+            }
+            Format::Onnx if self.target.is_some() => "--target applies only to TFLite models",
+            Format::Onnx if self.unrolled => "--unrolled applies only to TFLite models",
+            Format::Tflite if !(self.dims.is_empty() && self.shapes.is_empty()) => {
+                "--dim and --shape apply only to ONNX models: TFLite Micro runs the stored shapes"
+            }
+            Format::Tflite if !(self.values.is_empty() && self.outside.is_empty()) => {
+                "--value and --outside apply only to ONNX models"
+            }
+            _ => return Ok(()),
+        }))
     }
 }

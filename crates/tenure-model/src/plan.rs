@@ -92,7 +92,7 @@ impl ModelPlan {
     /// If the file cannot be read again, or it is a TFLite model whose present plan would not hold in that order.
     pub fn ordered_model(&self) -> Result<Vec<u8>> {
         let model = self.model.whole()?;
-        let mut copy = model.copy_after(0)?;
+        let mut copy = model.copy()?;
         match (&self.report.order, self.model.format()) {
             (None, _) => {}
             (Some(order), Format::Onnx) => onnx::reorder(&model.bytes, order, &mut copy)?,

@@ -5,6 +5,7 @@ mod bindings;
 mod control;
 mod doubts;
 mod element;
+mod fit;
 mod flags;
 mod fold;
 mod formula;
@@ -22,8 +23,9 @@ mod value;
 mod walk;
 mod wire;
 
+pub use fit::{Onnx, weight_files};
 pub use outside::leave_outside;
-pub use proto::{has_signature, reorder};
+pub use proto::{has_signature, parse, reorder};
 pub use slim::without_weights;
 pub use walk::read;
 

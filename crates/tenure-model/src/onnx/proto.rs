@@ -11,7 +11,7 @@ use crate::graph::{Dim, MAX_DEPTH, MAX_ITEMS};
 /// The most fields and numbers that are looked at. Weights do not count.
 const MAX_FIELDS: usize = 8 * MAX_ITEMS;
 pub const MODEL_GRAPH: u64 = 7;
-const GRAPH_NODE: u64 = 1;
+pub const GRAPH_NODE: u64 = 1;
 pub const GRAPH_INITIALIZER: u64 = 5;
 pub const TENSOR_RAW_DATA: u64 = 9;
 

@@ -21,9 +21,13 @@ const SHORT_LIST: usize = 16;
 const MAX_WORK: usize = 1 << 28;
 
 pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
-    let model = proto::parse(bytes)?;
+    Ok(infer(&proto::parse(bytes)?, options)?.0)
+}
+
+/// The graph, and what is known of each of its tensors.
+pub fn infer(model: &ModelProto, options: &Options) -> Result<(Graph, Vec<Value>)> {
     let main = &model.graph;
-    let mut walker = Walker::new(&model, options);
+    let mut walker = Walker::new(model, options);
     let mut scope = walker.scope(main, String::new(), None, &model.opsets, &[])?;
     // An input with a stored value is a weight, unless the user gives it a shape or contents.
     let stored: HashSet<_> = main.initializers.iter().map(|tensor| tensor.name).collect();
@@ -51,7 +55,7 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
         None => error,
     })?;
 
-    let Walker { bindings, mut graph, .. } = walker;
+    let Walker { bindings, mut graph, values, .. } = walker;
     bindings.check_shapes()?;
     graph.warnings.extend(warning);
     if let Some(first) = graph.tensors.iter().find(|tensor| tensor.storage == Storage::Variable) {
@@ -66,7 +70,7 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
     if !graph.subgraphs[0].operators.is_sorted_by_key(|operator| operator.position) {
         graph.warnings.push("the stored nodes are out of order; the plan sorts them".into());
     }
-    Ok(graph)
+    Ok((graph, values))
 }
 
 pub struct Walker<'a> {

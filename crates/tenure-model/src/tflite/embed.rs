@@ -26,18 +26,18 @@ impl Embedding<'_> {
         self.check_format()?;
         let (model, graph) = (self.model, &self.stored.graph);
         let present = PresentPlan::of(&model.bytes)?;
-        if let Some(reason) = read::stale_shape(graph).or_else(|| self.dependence(present.as_ref()?)) {
-            return self.result(model.copy_after(0)?, false, reason);
+        if let Some(reason) = read::stale_shape(graph).or_else(|| present.as_ref()?.dependence(graph)) {
+            return self.result(model.copy()?, false, reason);
         }
-        let planned = write::with_plan(model, &self.layout.offsets(), self.order)?;
+        let planned = write::with_plan(&model.bytes, &self.layout.offsets(), self.order)?;
         let Some(fault) = present.as_ref().and_then(|plan| plan.fault(graph, self.options)) else {
             return match self.judge(&model.bytes, &planned, present.is_some())? {
                 Verdict::Gains(gain) => self.result(planned, true, gain),
-                Verdict::LeftOut(reason) => self.result(model.copy_after(0)?, false, reason),
+                Verdict::LeftOut(reason) => self.result(model.copy()?, false, reason),
             };
         };
         // That plan must go, so ours competes with one that leaves every tensor to the runtime.
-        let unplanned = write::with_plan(model, &vec![None; graph.tensors.len()], None)?;
+        let unplanned = write::with_plan(&model.bytes, &vec![None; graph.tensors.len()], None)?;
         let (file, outcome) = match self.judge(&unplanned, &planned, false)? {
             Verdict::Gains(gain) => (planned, gain),
             Verdict::LeftOut(_) if self.order.is_none() => {
@@ -71,19 +71,6 @@ impl Embedding<'_> {
 
     fn bytes(&self) -> u64 {
         self.layout.plan.arena_bytes().next_multiple_of(ALIGNMENT)
-    }
-
-    /// Why the present plan must stay.
-    fn dependence(&self, present: &PresentPlan) -> Option<String> {
-        let graph = &self.stored.graph;
-        match present.dependant(graph) {
-            Some(operator) => {
-                Some(format!("the model has a plan that its operator {} may depend on", operator.label()))
-            }
-            None => present
-                .places_variables(graph)
-                .then(|| "the model has a plan that also places its variables".into()),
-        }
     }
 
     /// A plan changes only the head of the arena, so that is what is compared.

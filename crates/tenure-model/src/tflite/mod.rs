@@ -1,12 +1,13 @@
 //! TFLite models, as TFLite Micro runs them.
 
-#[allow(dead_code, reason = "not all of it is called yet")]
 mod arena;
 mod demand;
 mod embed;
+mod fit;
 mod flatbuffer;
 mod kernels;
 mod overlap;
+mod prepend;
 mod present;
 mod read;
 mod resolver;
@@ -16,6 +17,7 @@ mod write;
 
 pub use arena::{Arena, arena};
 pub use embed::{Embedding, reorder_unplanned};
+pub use fit::Tflite;
 pub use present::PresentPlan;
 pub use read::{read, read_with};
 pub use resolver::calls as resolver_calls;

@@ -46,8 +46,20 @@ impl PresentPlan {
             .find(|operator| operator.kind == "ethos-u" || resolver::method(&operator.kind).is_none())
     }
 
+    /// Why it must stay.
+    pub fn dependence(&self, graph: &Graph) -> Option<String> {
+        match self.dependant(graph) {
+            Some(operator) => {
+                Some(format!("the model has a plan that its operator {} may depend on", operator.label()))
+            }
+            None => self
+                .places_variables(graph)
+                .then(|| "the model has a plan that also places its variables".into()),
+        }
+    }
+
     /// A variable in the arena has to be kept clear of everything else.
-    pub fn places_variables(&self, graph: &Graph) -> bool {
+    fn places_variables(&self, graph: &Graph) -> bool {
         let mut tensors = graph.tensors.iter().zip(&self.offsets);
         tensors.any(|(tensor, offset)| tensor.storage == Storage::Variable && offset.is_some())
     }

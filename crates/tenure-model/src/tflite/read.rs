@@ -55,6 +55,11 @@ fn with_entries(mut graph: Graph) -> Graph {
 }
 
 pub fn contents(bytes: &[u8], target: Option<Target>) -> Result<Contents> {
+    inspect(bytes, target, &mut |_| {})
+}
+
+/// `visit` sees every operator, in the file's order.
+pub fn inspect(bytes: &[u8], target: Option<Target>, visit: &mut dyn FnMut(&Kernel)) -> Result<Contents> {
     let file = File::new(bytes);
     let root = file.root()?;
     check_other_parts(root)?;
@@ -76,6 +81,7 @@ pub fn contents(bytes: &[u8], target: Option<Target>) -> Result<Contents> {
         is_compressed: entry_names.iter().any(|name| name == COMPRESSION_ENTRY),
         operator_count: 0,
         target,
+        visit,
         contents: Contents::default(),
     };
     subgraphs.into_iter().try_for_each(|table| reader.subgraph(table))?;
@@ -134,6 +140,7 @@ struct Reader<'a> {
     is_compressed: bool,
     operator_count: usize,
     target: Option<Target>,
+    visit: &'a mut dyn FnMut(&Kernel),
     contents: Contents,
 }
 
@@ -228,6 +235,7 @@ impl<'a> Reader<'a> {
             inputs: operands_at(table, operator::INPUTS, operands)?,
             outputs: operands_at(table, operator::OUTPUTS, operands)?,
         };
+        (self.visit)(&kernel);
         let mut scratch = if self.is_compressed { Scratch::Unknown } else { kernel.scratch() };
         if let Some(target) = self.target {
             let mut demand = Demand::of(&kernel, target);

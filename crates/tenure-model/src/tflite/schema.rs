@@ -40,10 +40,18 @@ pub mod operator {
     pub const CODE_INDEX: usize = 0;
     pub const INPUTS: usize = 1;
     pub const OUTPUTS: usize = 2;
+    pub const OPTIONS_TYPE: usize = 3;
     pub const OPTIONS: usize = 4;
     pub const CUSTOM_OPTIONS: usize = 5;
     /// From the start of the file.
     pub const LARGE_OPTIONS_OFFSET: usize = 9;
+}
+
+/// The kinds of an operator's options.
+pub mod options {
+    pub const CONCATENATION: u32 = 10;
+    pub const ADD: u32 = 11;
+    pub const WHILE: u32 = 93;
 }
 
 pub mod operator_code {
@@ -73,6 +81,8 @@ pub mod signature {
 }
 
 pub const FLOAT32_TYPE: u8 = 0;
+pub const INT32_TYPE: u8 = 2;
+pub const BOOL_TYPE: u8 = 6;
 pub const INT16_TYPE: u8 = 7;
 pub const INT8_TYPE: u8 = 9;
 pub const RESOURCE_TYPE: u8 = 13;
@@ -94,6 +104,10 @@ pub fn element_bits(tensor_type: u8) -> Option<u64> {
 
 pub fn builtin_name(code: i32) -> Option<&'static str> {
     BUILTINS.split_ascii_whitespace().nth(code.try_into().ok()?)
+}
+
+pub fn builtin_code(name: &str) -> Option<u32> {
+    BUILTINS.split_ascii_whitespace().position(|builtin| builtin == name).map(|code| code as u32)
 }
 
 /// In the order of their codes. The later ones are StableHLO's, which TFLite Micro does not run.

@@ -2,7 +2,6 @@
 
 mod report;
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -10,25 +9,19 @@ use std::time::Instant;
 use tenure::ByteSize;
 use tenure::plan::ErrorKind as PlannerError;
 use tenure_formats::problem::write_plan;
-use tenure_model::{CArray, Error, ErrorKind, Format, Model, ModelPlan, Options, Ram, Target};
+use tenure_model::{CArray, Error, ErrorKind, Format, Model, ModelPlan, Options, Ram};
 
 use super::{picture, watch};
 use crate::failure::Failure;
-use crate::output::{self, count};
+use crate::model_flags::ModelFlags;
+use crate::output::{self, count, is_same_file};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "model")]
 #[command(next_help_heading = "Options for models")]
 pub struct Arguments {
-    /// The size of an ONNX model's named dimension
-    #[arg(long, value_name = "SYMBOL=N", value_parser = dim)]
-    dim: Vec<(String, u64)>,
-    /// The shape of an ONNX model's input, or the largest shape of a tensor that cannot be inferred
-    #[arg(long, value_name = "TENSOR=N,N,...", value_parser = shape)]
-    shape: Vec<(String, Vec<u64>)>,
-    /// The contents of an ONNX model's small input, which may choose a branch or a shape
-    #[arg(long, value_name = "INPUT=N,N,...", value_parser = value)]
-    value: Vec<(String, Vec<f64>)>,
+    #[command(flatten)]
+    flags: ModelFlags,
     /// Leave an ONNX model's inputs and outputs of this name out of the arena; * stands for any text
     #[arg(long, value_name = "PATTERN")]
     outside: Vec<String>,
@@ -38,9 +31,6 @@ pub struct Arguments {
     /// Which kernels will run a TFLite model
     #[arg(long, value_enum, default_value_t)]
     kernels: Kernels,
-    /// The build of TFLite Micro whose whole arena to state: x86-64, cortex-m4 or cortex-m55
-    #[arg(long)]
-    target: Option<Target>,
     /// Search for the order of operators with the lowest peak
     #[arg(long)]
     reorder: bool,
@@ -76,30 +66,6 @@ enum Kernels {
     Reference,
 }
 
-fn dim(text: &str) -> Result<(String, u64), &'static str> {
-    let parsed =
-        text.rsplit_once('=').and_then(|(name, size)| Some((name.into(), size.trim().parse().ok()?)));
-    parsed.ok_or("expected a symbol and a whole number, such as batch=1")
-}
-
-fn shape(text: &str) -> Result<(String, Vec<u64>), &'static str> {
-    let sizes =
-        |list: &str| list.split_terminator(',').map(|size| size.trim().parse().ok()).collect::<Option<_>>();
-    let parsed = text.rsplit_once('=').and_then(|(name, list)| Some((name.into(), sizes(list)?)));
-    parsed.ok_or("expected a tensor's name and whole numbers, such as image=1,3,224,224")
-}
-
-fn value(text: &str) -> Result<(String, Vec<f64>), &'static str> {
-    let number = |text: &str| match &*text.trim().to_lowercase() {
-        "false" => Some(0.0),
-        "true" => Some(1.0),
-        text => text.parse().ok().filter(|number: &f64| number.is_finite()),
-    };
-    let numbers = |list: &str| list.split_terminator(',').map(number).collect::<Option<_>>();
-    let parsed = text.rsplit_once('=').and_then(|(name, list)| Some((name.into(), numbers(list)?)));
-    parsed.ok_or("expected an input's name and numbers, such as rate=16000 or use_cache=true")
-}
-
 impl Arguments {
     /// Whether the input is meant as a model: by its extension, or by an option that only models have.
     pub fn apply_to(&self, input: &Path) -> bool {
@@ -108,16 +74,10 @@ impl Arguments {
     }
 
     fn options(&self) -> Options {
-        let options = Options::new().reorder(self.reorder).kernels(match self.kernels {
+        let options = self.flags.options().reorder(self.reorder).kernels(match self.kernels {
             Kernels::Any => tenure_model::Kernels::Any,
             Kernels::Reference => tenure_model::Kernels::Reference,
         });
-        let options = self.target.into_iter().fold(options, Options::target);
-        let options = self.dim.iter().fold(options, |options, (symbol, size)| options.dim(symbol, *size));
-        let options =
-            self.shape.iter().fold(options, |options, (name, shape)| options.shape(name, &shape[..]));
-        let options =
-            self.value.iter().fold(options, |options, (name, value)| options.value(name, &value[..]));
         let options = self.outside.iter().fold(options, Options::outside);
         self.without.iter().fold(options, |options, rule| {
             options.without(match rule {
@@ -220,7 +180,7 @@ fn search(
         })
     };
     // With a target, the capacity is that of the whole arena, which is known only afterwards.
-    let error = match attempt(common.capacity.filter(|_| common.model.target.is_none())) {
+    let error = match attempt(common.capacity.filter(|_| !common.model.flags.has_target())) {
         Ok(plan) => return Ok((plan, None)),
         Err(error) => error,
     };
@@ -243,8 +203,4 @@ fn excess(ram: &Ram, capacity: u64, plan: &ModelPlan) -> Option<String> {
     };
     let (bytes, target, over) = (count(ram.ram_bytes), ram.target, count(over));
     Some(format!("it needs {bytes} bytes on {target}, {over} more than the capacity; {advice}"))
-}
-
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    fs::canonicalize(a).is_ok_and(|a| fs::canonicalize(b).is_ok_and(|b| a == b))
 }

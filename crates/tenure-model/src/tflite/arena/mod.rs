@@ -59,27 +59,14 @@ pub fn arena(file: &[u8], target: Target) -> Result<Arena> {
     })
 }
 
-/// What one operator adds to the arena.
-#[derive(Clone, Copy, Debug)]
-pub struct Price {
-    /// Without the records of its tensors.
-    pub record_bytes: u64,
-    pub scratch_bytes: u64,
-    pub is_known: bool,
-}
-
-/// By subgraph, and then by position in the file.
-pub fn prices(file: &[u8], target: Target) -> Result<Vec<Vec<Price>>> {
+/// What each operator adds to the tail, without its tensors' records. By subgraph and position.
+pub fn operator_record_bytes(file: &[u8], target: Target) -> Result<Vec<Vec<u64>>> {
     let sizes = Sizes::of(target);
     let price = |demand: &Demand| {
         let kept =
             demand.initial.iter().chain(&demand.prepared).map(|bytes| bytes.next_multiple_of(ALIGNMENT));
         let handles = sizes.pointer * demand.scratch.len() as u64;
-        Price {
-            record_bytes: sizes.node + demand.options.0 + kept.sum::<u64>() + handles,
-            scratch_bytes: demand.scratch_bytes(),
-            is_known: demand.is_known,
-        }
+        sizes.node + demand.options.0 + kept.sum::<u64>() + handles
     };
     Ok(contents(file, Some(target))?.demands.iter().map(|graph| graph.iter().map(price).collect()).collect())
 }

@@ -1,0 +1,104 @@
+//! The summaries.
+
+use std::path::Path;
+
+use tenure::ByteSize;
+use tenure_model::{FitReport, SplitReport, Tradeoff};
+
+use crate::firmware;
+use crate::output::{count, table};
+
+const BAR_WIDTH: u64 = 30;
+const SPLITS_SHOWN: usize = 12;
+
+pub fn fitted(name: &str, report: &FitReport, has_target: bool, output: Option<&Path>) -> String {
+    let what = if report.arena.is_some() { "an arena" } else { "activations" };
+    let (before, after) = (ByteSize(report.original_ram_bytes), ByteSize(report.ram_bytes));
+    let mut parts = vec![match (report.changed, report.splits.is_empty()) {
+        (false, _) => format!("{name} fits as it is, with {what} of {after}."),
+        (true, true) => format!("{name} fits with a plan alone, in {what} of {after}."),
+        (true, false) => format!("{name} fits in pieces, with {what} of {after} instead of {before}."),
+    }];
+    if !report.splits.is_empty() {
+        parts.extend([costs(report), splits(&report.splits, "").join("\n")]);
+    }
+    parts.push(match &report.arena {
+        Some(arena) if has_target => firmware::describe(arena),
+        Some(arena) => format!(
+            "With no --target it fits on every one, and this needs the most.\n{}",
+            firmware::describe(arena)
+        ),
+        None => {
+            "The memory is predicted for ONNX Runtime on the CPU, without the inputs and the weights.".into()
+        }
+    });
+    parts.push(output.map_or("Nothing was written; -o names the file.".into(), |path| {
+        format!("Wrote {}.", path.display())
+    }));
+    parts.join("\n\n")
+}
+
+fn change(before: u64, after: u64) -> String {
+    format!("{:+.1}%", 100.0 * (after as f64 - before as f64) / before.max(1) as f64)
+}
+
+fn costs(report: &FitReport) -> String {
+    let row =
+        |label: &str, before, after| vec![label.into(), count(before), count(after), change(before, after)];
+    table(&[
+        ["", "before", "after"].map(String::from).into(),
+        row("memory", report.original_ram_bytes, report.ram_bytes),
+        row("multiplications", report.original_multiplications, report.multiplications),
+        row(
+            if report.arena.is_some() { "flash" } else { "file" },
+            report.original_file_bytes,
+            report.file_bytes,
+        ),
+        vec![
+            "time, estimated".into(),
+            String::new(),
+            String::new(),
+            format!("{:+.1}%", 100.0 * (report.time_ratio - 1.0)),
+        ],
+    ])
+}
+
+fn splits(all: &[SplitReport], indent: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for split in all.iter().take(SPLITS_SHOWN) {
+        let SplitReport { first, last, operators, shape, axes, pieces, .. } = split;
+        let joined = |numbers: Vec<String>, between| numbers.join(between);
+        let pieces = joined(pieces.iter().map(u64::to_string).collect(), " x ");
+        let along = if axes.len() == 1 { "axis" } else { "axes" };
+        let axes = joined(axes.iter().map(usize::to_string).collect(), " and ");
+        let (before, after) = (ByteSize(split.original_peak_bytes), ByteSize(split.peak_bytes));
+        lines.push(match operators {
+            1 => format!("{indent}{first} needed {before}."),
+            _ => format!("{indent}{operators} operators, from {first} to {last}, needed {before}."),
+        });
+        lines.push(format!("{indent}  In {pieces} pieces along {along} {axes} of {shape:?}: {after}."));
+        lines.extend(splits(&split.splits, &format!("{indent}    ")));
+    }
+    lines.extend(
+        (all.len() > SPLITS_SHOWN)
+            .then(|| format!("{indent}--json lists {} more.", all.len() - SPLITS_SHOWN)),
+    );
+    lines
+}
+
+pub fn tradeoffs(name: &str, tradeoffs: &[Tradeoff]) -> String {
+    let Some(whole) = tradeoffs.first() else { return String::new() };
+    let row = |it: &Tradeoff| {
+        let (more, time) =
+            (change(whole.multiplications, it.multiplications), format!("{:.2} x", it.time_ratio));
+        vec![ByteSize(it.ram_bytes).to_string(), count(it.ram_bytes), more, time, it.splits.to_string()]
+    };
+    let head = ["memory", "bytes", "multiplications", "time, estimated", "splits"].map(String::from).into();
+    let table = table(&[head].into_iter().chain(tradeoffs.iter().map(row)).collect::<Vec<_>>());
+    let bar = |it: &Tradeoff| {
+        "  ".to_owned() + &"#".repeat((BAR_WIDTH * it.ram_bytes).div_ceil(whole.ram_bytes.max(1)) as usize)
+    };
+    let bars = [String::new()].into_iter().chain(tradeoffs.iter().map(bar));
+    let lines: Vec<_> = table.lines().zip(bars).map(|(line, bar)| format!("{line}{bar}")).collect();
+    format!("{name} can run in:\n\n{}\n\n--ram SIZE -o OUT writes the quickest that fits.", lines.join("\n"))
+}

@@ -1,0 +1,282 @@
+//! Writes a divided network's steps: each stage as a Loop for each of its cuts.
+
+use std::collections::HashMap;
+
+use super::bounds::{self, Position};
+use super::message::{self, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, Message};
+use super::nodes::Nodes;
+use super::steps::SEQUENCE_OPSET;
+use crate::graph::{Dim, Storage, TensorId};
+use crate::onnx::element::Element;
+use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Split};
+
+/// What surrounds a network: nothing, or the loop of which it is one turn.
+#[derive(Default)]
+pub struct Context {
+    /// The tensors that are pieces here.
+    names: HashMap<TensorId, String>,
+    /// By operator, the rule by which the loop cuts it.
+    rules: HashMap<usize, Rule>,
+    /// By tensor, the axis that the loop cuts.
+    axes: HashMap<TensorId, usize>,
+}
+
+impl Context {
+    fn read(&self, nodes: &mut Nodes, tensor: TensorId) -> String {
+        self.names.get(&tensor).cloned().unwrap_or_else(|| nodes.read(tensor))
+    }
+
+    /// Names a tensor that is about to be made.
+    fn define(&mut self, nodes: &mut Nodes, tensor: TensorId) -> String {
+        let Some(&axis) = self.axes.get(&tensor) else { return nodes.define(tensor) };
+        self.names.entry(tensor).or_insert_with(|| nodes.piece(tensor, vec![axis])).clone()
+    }
+
+    fn piece(&self, nodes: &mut Nodes, piece: &Piece) -> String {
+        let own = piece.spans.iter().flatten().map(|span| span.axis);
+        nodes.piece(piece.tensor, own.chain(self.axes.get(&piece.tensor).copied()).collect())
+    }
+}
+
+pub fn write(nodes: &mut Nodes, network: &Network, entries: &[Entry], context: &mut Context) {
+    for entry in entries {
+        match entry {
+            Entry::Whole(step) => {
+                let step = &network.steps[*step];
+                let Some(rule) = context.rules.get(&step.operator).cloned() else {
+                    nodes.keep(step);
+                    continue;
+                };
+                let outputs: Vec<_> =
+                    step.outputs.iter().map(|&output| context.define(nodes, output)).collect();
+                nodes.run(step, &[&rule], |nodes, at| Some(context.read(nodes, step.inputs[at]?)), &outputs);
+            }
+            Entry::Split(split) => {
+                let results: Vec<_> =
+                    split.stage.body.results().map(|piece| context.define(nodes, piece.tensor)).collect();
+                Stage { network, split, context }.write_loop(nodes, &mut Vec::new(), &results);
+            }
+        }
+    }
+}
+
+struct Stage<'a> {
+    network: &'a Network,
+    split: &'a Split,
+    context: &'a Context,
+}
+
+impl Stage<'_> {
+    /// Writes the loop over the next cut, given the positions along the earlier ones, and joins its
+    /// pieces under the names of `results`.
+    fn write_loop(&self, nodes: &mut Nodes, positions: &mut Vec<Position>, results: &[String]) {
+        let (index, body) = (positions.len(), &self.split.stage.body);
+        let (cut, units) = (self.split.cuts[index], self.units(nodes, index));
+        let turns = bounds::turns(&mut nodes.scopes, cut, &units);
+        let joins: Vec<_> = body.results().map(|piece| Join::new(nodes, piece, index)).collect();
+        let mut inputs = vec![turns, String::new()];
+        inputs.extend(joins.iter().map(|join| join.empty(nodes)));
+
+        nodes.scopes.enter();
+        let [turn, goes_on, name] = ["turn", "goes_on", "body"].map(|hint| nodes.scopes.fresh(hint));
+        let is_proportional = body.rules(self.network, index).all(|(_, rule)| rule.window.is_proportional);
+        positions.push(Position::new(&mut nodes.scopes, cut, &turn, &units, is_proportional));
+        let pieces = if positions.len() == self.split.cuts.len() {
+            self.write_turn(nodes, positions)
+        } else {
+            let bands: Vec<_> = joins.iter().map(|_| nodes.scopes.fresh("band")).collect();
+            self.write_loop(nodes, positions, &bands);
+            bands
+        };
+        let scalar =
+            |name: &str, element| message::value_info(name, message::tensor_type(element, Some(&[])));
+        let still = nodes.scopes.apply("Identity", &[&goes_on]);
+        let mut interface = (Message::default().bytes(GRAPH_NAME, name))
+            .children(GRAPH_INPUT, [scalar(&turn, Element::INT64), scalar(&goes_on, Element::BOOL)])
+            .child(GRAPH_OUTPUT, scalar(&still, Element::BOOL));
+        for (join, piece) in joins.iter().zip(&pieces) {
+            let before = nodes.scopes.fresh("pieces");
+            let after = join.add(nodes, &before, piece);
+            interface =
+                interface.child(GRAPH_INPUT, join.info(&before)).child(GRAPH_OUTPUT, join.info(&after));
+        }
+        let scope = nodes.scopes.leave(interface);
+
+        let name = |(join, result): (&Join, &String)| {
+            if join.is_sequence { nodes.scopes.fresh("pieces") } else { result.clone() }
+        };
+        let outputs: Vec<_> = joins.iter().zip(results).map(name).collect();
+        nodes.scopes.scope().nodes.push((message::node("Loop", &inputs, &outputs), Some(scope)));
+        for ((join, pieces), result) in
+            joins.iter().zip(&outputs).zip(results).filter(|((join, _), _)| join.is_sequence)
+        {
+            let node = message::node("ConcatFromSequence", &[pieces], &[result]);
+            nodes.scopes.push(message::with_int(node, "axis", join.axis as i64));
+        }
+    }
+
+    fn units(&self, nodes: &mut Nodes, index: usize) -> String {
+        let sources =
+            self.split.stage.body.sources().filter_map(|piece| Some((piece.tensor, piece.spans[index]?)));
+        let dynamic = sources.filter(|&(tensor, span)| self.network.symbols(tensor, span.axis) != 0);
+        let Some((tensor, span)) =
+            dynamic.min_by_key(|&(it, _)| self.network.tensors[it].storage != Storage::Arena)
+        else {
+            return nodes.scopes.ints(&[self.split.cuts[index].units]);
+        };
+        let source = self.context.read(nodes, tensor);
+        let size = nodes.scopes.size(&source, span.axis);
+        bounds::units(
+            &mut nodes.scopes,
+            self.split.cuts[index],
+            span,
+            &size,
+            self.network.size(tensor, span.axis),
+        )
+    }
+
+    /// Returns the names of the results' pieces.
+    fn write_turn(&self, nodes: &mut Nodes, positions: &[Position]) -> Vec<String> {
+        let (body, mut kept) = (&self.split.stage.body, Vec::new());
+        let mut names = vec![String::new(); body.pieces.len()];
+        let read = |nodes: &mut Nodes, names: &[String], operand| match operand {
+            Operand::Whole(tensor) => self.context.read(nodes, tensor),
+            Operand::Piece(piece) => names[piece].clone(),
+        };
+        for action in &body.actions {
+            match *action {
+                Action::Slice { from, to } => {
+                    let outer = |cut: usize| {
+                        if let Operand::Piece(piece) = from { body.pieces[piece].spans[cut] } else { None }
+                    };
+                    let spans = body.pieces[to]
+                        .spans
+                        .iter()
+                        .enumerate()
+                        .filter_map(|(cut, span)| Some((cut, (*span)?)));
+                    let bounds = spans.map(|(cut, span)| {
+                        (span.axis, positions[cut].rows(&mut nodes.scopes, outer(cut), span))
+                    });
+                    let bounds: Vec<_> = bounds.filter_map(|(axis, bounds)| Some((axis, bounds?))).collect();
+                    let source = read(nodes, &names, from);
+                    names[to] = self.slice(nodes, source, &body.pieces[to], &bounds);
+                }
+                Action::Run { .. } | Action::Keep(_) if self.split.inner.is_some() => {}
+                Action::Run { step, ref rules, ref inputs, ref outputs } => {
+                    let step = &self.network.steps[step];
+                    outputs
+                        .iter()
+                        .for_each(|&output| names[output] = self.context.piece(nodes, &body.pieces[output]));
+                    let rules = rules
+                        .iter()
+                        .map(|&rule| &step.rules[rule])
+                        .chain(self.context.rules.get(&step.operator));
+                    let outputs: Vec<_> = outputs.iter().map(|&output| names[output].clone()).collect();
+                    nodes.run(
+                        step,
+                        &rules.collect::<Vec<_>>(),
+                        |nodes, at| Some(read(nodes, &names, inputs[at]?)),
+                        &outputs,
+                    );
+                }
+                Action::Keep(piece) => {
+                    let spans = body.pieces[piece]
+                        .spans
+                        .iter()
+                        .flatten()
+                        .zip(positions)
+                        .filter(|(_, at)| !at.is_proportional);
+                    let bounds: Vec<_> =
+                        spans.map(|(&span, at)| (span.axis, at.kept(&mut nodes.scopes, span))).collect();
+                    kept.push(self.slice(nodes, names[piece].clone(), &body.pieces[piece], &bounds));
+                }
+            }
+        }
+        let Some((turn, entries)) = &self.split.inner else { return kept };
+        let tensors = || body.pieces.iter().map(|piece| piece.tensor);
+        let mut context = Context {
+            names: tensors().zip(names).filter(|(_, name)| !name.is_empty()).collect(),
+            rules: body
+                .rules(self.network, 0)
+                .map(|(step, rule)| (self.network.steps[step].operator, rule.clone()))
+                .collect(),
+            axes: body.pieces.iter().filter_map(|piece| Some((piece.tensor, piece.spans[0]?.axis))).collect(),
+        };
+        write(nodes, turn, entries, &mut context);
+        body.results().map(|piece| context.read(nodes, piece.tensor)).collect()
+    }
+
+    /// `bounds` are a start and an end for each axis that is cut.
+    fn slice(
+        &self,
+        nodes: &mut Nodes,
+        source: String,
+        piece: &Piece,
+        bounds: &[(usize, [String; 2])],
+    ) -> String {
+        if bounds.is_empty() {
+            return source;
+        }
+        let [starts, ends] = [0, 1]
+            .map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
+        let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
+        let output = self.context.piece(nodes, piece);
+        nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
+        output
+    }
+}
+
+/// How a result's pieces are collected: in a sequence, or where a loop cannot carry one, in a growing tensor.
+struct Join {
+    element: Element,
+    rank: usize,
+    axis: usize,
+    is_sequence: bool,
+}
+
+impl Join {
+    fn new(nodes: &Nodes, piece: &Piece, cut: usize) -> Self {
+        Self {
+            element: nodes.source.element(piece.tensor),
+            rank: nodes.source.shape(piece.tensor).len(),
+            axis: piece.spans[cut].map_or(0, |span| span.axis),
+            is_sequence: nodes.source.opset() >= SEQUENCE_OPSET,
+        }
+    }
+
+    fn info(&self, name: &str) -> Message {
+        let tensor = message::tensor_type(self.element, Some(&vec![None; self.rank]));
+        message::value_info(name, if self.is_sequence { message::sequence_type(tensor) } else { tensor })
+    }
+
+    fn empty(&self, nodes: &mut Nodes) -> String {
+        if !self.is_sequence {
+            return nodes.scopes.constant(self.element, &vec![0; self.rank], &[]);
+        }
+        let name = nodes.scopes.fresh("pieces");
+        nodes.scopes.push(message::with_int(
+            message::node("SequenceEmpty", &[""; 0], &[&name]),
+            "dtype",
+            self.element.0,
+        ));
+        name
+    }
+
+    fn add(&self, nodes: &mut Nodes, pieces: &str, piece: &str) -> String {
+        let scopes = &mut nodes.scopes;
+        if self.is_sequence {
+            return scopes.apply("SequenceInsert", &[pieces, piece]);
+        }
+        // In the first turn this gives the empty tensor the piece's other sizes.
+        let size = |axis| if axis == self.axis { scopes.ints(&[-1]) } else { scopes.size(piece, axis) };
+        let sizes: Vec<_> = (0..self.rank).map(size).collect();
+        let shape = scopes.concat(&sizes);
+        let (pieces, joined) = (scopes.apply("Reshape", &[pieces, &shape]), scopes.fresh("pieces"));
+        scopes.push(message::with_int(
+            message::node("Concat", &[&pieces, piece], &[&joined]),
+            "axis",
+            self.axis as i64,
+        ));
+        joined
+    }
+}

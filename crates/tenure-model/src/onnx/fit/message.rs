@@ -1,0 +1,91 @@
+//! Writes the messages of `onnx.proto`. The numbers are its field numbers.
+
+use crate::content::Content;
+use crate::graph::Dim;
+use crate::onnx::element::Element;
+use crate::onnx::wire::push_varint;
+
+pub const NODE_INPUT: u64 = 1;
+pub const NODE_OUTPUT: u64 = 2;
+pub const NODE_NAME: u64 = 3;
+pub const GRAPH_NAME: u64 = 2;
+pub const GRAPH_INPUT: u64 = 11;
+pub const GRAPH_OUTPUT: u64 = 12;
+pub const GRAPH_VALUE_INFO: u64 = 13;
+
+#[derive(Clone, Debug, Default)]
+pub struct Message(pub Content);
+
+impl Message {
+    fn head(mut self, key: u64, value: u64) -> Self {
+        let mut bytes = Vec::new();
+        push_varint(&mut bytes, key);
+        push_varint(&mut bytes, value);
+        self.0.push(&bytes);
+        self
+    }
+
+    pub fn int(self, field: u64, value: i64) -> Self {
+        self.head(field << 3, value as u64)
+    }
+
+    pub fn bytes(self, field: u64, bytes: impl AsRef<[u8]>) -> Self {
+        let mut message = self.head(field << 3 | 2, bytes.as_ref().len() as u64);
+        message.0.push(bytes.as_ref());
+        message
+    }
+
+    pub fn texts(self, field: u64, texts: &[impl AsRef<str>]) -> Self {
+        texts.iter().fold(self, |message, text| message.bytes(field, text.as_ref()))
+    }
+
+    pub fn child(self, field: u64, child: Self) -> Self {
+        self.head(field << 3 | 2, child.0.len()).join(child)
+    }
+
+    pub fn children(self, field: u64, children: impl IntoIterator<Item = Self>) -> Self {
+        children.into_iter().fold(self, |message, child| message.child(field, child))
+    }
+
+    /// Adds the other's fields.
+    pub fn join(mut self, other: Self) -> Self {
+        self.0.append(other.0);
+        self
+    }
+}
+
+pub fn node(kind: &str, inputs: &[impl AsRef<str>], outputs: &[impl AsRef<str>]) -> Message {
+    Message::default().texts(NODE_INPUT, inputs).texts(NODE_OUTPUT, outputs).bytes(4, kind)
+}
+
+pub fn with_int(node: Message, name: &str, value: i64) -> Message {
+    node.child(5, Message::default().bytes(1, name).int(3, value).int(20, 2))
+}
+
+pub fn with_graph(node: Message, name: &str, graph: Message) -> Message {
+    node.child(5, Message::default().bytes(1, name).child(6, graph).int(20, 5))
+}
+
+/// A Constant node, which unlike an initializer may stand in a subgraph of any version of the format.
+pub fn constant(name: &str, element: Element, shape: &[usize], data: &[u8]) -> Message {
+    let tensor = shape.iter().fold(Message::default(), |tensor, &size| tensor.int(1, size as i64));
+    let value =
+        Message::default().bytes(1, "value").child(5, tensor.int(2, element.0).bytes(9, data)).int(20, 4);
+    node("Constant", &[""; 0], &[name]).child(5, value)
+}
+
+/// A size of `None` is unknown.
+pub fn tensor_type(element: Element, shape: Option<&[Option<Dim>]>) -> Message {
+    let dimension =
+        |size: &Option<Dim>| size.iter().fold(Message::default(), |it, &size| it.int(1, size as i64));
+    let shape = shape.map(|shape| Message::default().children(1, shape.iter().map(dimension)));
+    Message::default().child(1, Message::default().int(1, element.0).children(2, shape))
+}
+
+pub fn sequence_type(element: Message) -> Message {
+    Message::default().child(4, Message::default().child(1, element))
+}
+
+pub fn value_info(name: &str, kind: Message) -> Message {
+    Message::default().bytes(1, name).child(2, kind)
+}

@@ -1,0 +1,90 @@
+//! Fits an ONNX model: writes its stages as loops, whose order ONNX Runtime cannot change.
+
+mod bounds;
+mod loops;
+mod message;
+mod nodes;
+mod rewrite;
+mod rules;
+mod samples;
+mod scopes;
+mod source;
+mod steps;
+mod weights;
+mod windows;
+
+pub use weights::files as weight_files;
+
+use super::proto::ModelProto;
+use crate::content::Content;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::splitting::{Candidate, Division, Network, Rewriter};
+use crate::{Error, Options};
+use source::Source;
+
+/// A protocol buffer's limit.
+const MAX_FILE_BYTES: u64 = i32::MAX as u64;
+
+pub struct Onnx<'a> {
+    file: &'a [u8],
+    source: Source<'a>,
+    network: Network,
+    obstacle: Option<String>,
+}
+
+impl<'a> Onnx<'a> {
+    pub fn new(file: &'a [u8], model: &'a ModelProto<'a>, options: &Options) -> Result<Self> {
+        let mut source = Source::new(model, options)?;
+        for name in &source.samples.stuck {
+            source.graph.warnings.push(format!(
+                "the model works at no other size of {name:?} that was tried, so the result may need this one"
+            ));
+        }
+        let (opset, least) = (source.opset(), steps::LEAST_OPSET);
+        let obstacle = (opset < least).then(|| {
+            format!(
+                "its opset is {opset}, and pieces need {least} or later; onnx.version_converter can raise it"
+            )
+        });
+        Ok(Self { file, network: steps::network(&source, options), source, obstacle })
+    }
+}
+
+impl Rewriter for Onnx<'_> {
+    fn graph(&self) -> &Graph {
+        &self.source.graph
+    }
+
+    fn network(&self) -> &Network {
+        &self.network
+    }
+
+    fn overhead(&self) -> u64 {
+        0
+    }
+
+    fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+
+    fn original(&self) -> Result<Candidate> {
+        self.build(&Division::whole(&self.network))
+    }
+
+    fn build(&self, division: &Division) -> Result<Candidate> {
+        let (changed, ram_bytes) = (!division.is_whole(), division.bytes() + self.overhead());
+        let content = match changed {
+            true => {
+                rewrite::rewrite(self.file, &self.source, &self.network, &division.entries(&self.network))?
+            }
+            false => Content::quote(self.file, self.file),
+        };
+        if changed && content.len() > MAX_FILE_BYTES {
+            return Err(Error::bad_input(
+                "the result would exceed 2 GiB; save the model with external weights first",
+            ));
+        }
+        Ok(Candidate { content, ram_bytes, ram: None, changed })
+    }
+}

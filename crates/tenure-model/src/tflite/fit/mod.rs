@@ -1,0 +1,165 @@
+//! Fits a TFLite model: writes its stages with builtin operators, plans the result, and prices that
+//! file as the interpreter would.
+
+mod carried;
+mod draft;
+mod rewrite;
+mod steps;
+mod turn;
+
+use super::arena::{operator_record_bytes, tensor_record_bytes};
+use super::{ALIGNMENT, PresentPlan, read, write};
+use crate::error::Result;
+use crate::graph::{Graph, Scratch, Sharing, Storage};
+use crate::planning::{self, Loads, Schedule, survey_planner};
+use crate::splitting::{Candidate, Division, Network, Prices, Rewriter, Style};
+use crate::{Error, Model, Options, Ram, Target};
+
+/// The times are those of the reference kernels. The records are estimates, in tensors' records.
+const PRICES: Prices =
+    Prices { copy: 1.0, rejoin: 0.0, reread: 0.0, call: 300.0, loop_records: 40, slice_records: 8 };
+
+pub struct Tflite<'a> {
+    model: &'a Model,
+    options: Options,
+    /// With none stated, the result must suit all.
+    targets: Vec<Target>,
+    graph: Graph,
+    network: Network,
+    record_bytes: u64,
+    obstacle: Option<String>,
+}
+
+impl<'a> Tflite<'a> {
+    pub fn new(model: &'a Model, options: &Options) -> Result<Self> {
+        // The Cortex-M55 has the most scratch, so its plan leaves room for the others'.
+        let targets =
+            options.target.map_or(vec![Target::CortexM55, Target::CortexM4, Target::X86_64], |it| vec![it]);
+        let (planned_for, most_records) = (targets[0], targets[targets.len() - 1]);
+        let stored = Schedule::of(read::read_for(&model.bytes, planned_for)?)?;
+        let Schedule { graph, timeline } = &*stored;
+        let mut steps = Vec::new();
+        read::inspect(&model.bytes, None, &mut |kernel| steps.push(steps::step(kernel)))?;
+        steps.truncate(graph.subgraphs[0].operators.len());
+
+        let present = PresentPlan::of(&model.bytes)?;
+        let obstacle = read::stale_shape(graph).or_else(|| present.as_ref()?.dependence(graph));
+        let is_regular = obstacle.is_none() && !timeline.irregular.contains(&true);
+        let tensor = tensor_record_bytes(most_records);
+        let mut network = Network {
+            tensors: graph.tensors.clone(),
+            symbols: Vec::new(),
+            steps: Vec::new(),
+            outputs: graph.subgraphs[0].outputs.clone(),
+            style: if options.unrolled { Style::Unrolled } else { Style::FixedLoop },
+            prices: Prices {
+                loop_records: PRICES.loop_records * tensor,
+                slice_records: PRICES.slice_records * tensor,
+                ..PRICES
+            },
+        };
+        let (records, loads) =
+            (operator_record_bytes(&model.bytes, most_records)?, Loads::of(graph, timeline, ALIGNMENT));
+        let times: Vec<_> = timeline
+            .operators(graph)
+            .map(|(at, _)| at)
+            .filter(|&at| timeline.steps[at].subgraph == 0)
+            .collect();
+        for (index, (mut step, operator)) in steps.into_iter().zip(&graph.subgraphs[0].operators).enumerate()
+        {
+            step.operator = index;
+            step.records = records[0][index] + tensor * step.outputs.len() as u64;
+            step.stateful = operator.stateful;
+            step.in_place = matches!(operator.sharing, Sharing::InPlace { .. } | Sharing::Views { .. });
+            // A crop after a PAD would copy what was just copied, to save a row or two.
+            step.croppable = !index
+                .checked_sub(1)
+                .is_some_and(|last| graph.subgraphs[0].operators[last].kind.starts_with("PAD"));
+            if let Scratch::AtMost(bytes) = operator.scratch {
+                step.fixed_scratch = bytes;
+            }
+            if let (false, Some(&next)) = (operator.calls.is_empty(), times.get(index + 1)) {
+                step.fixed_scratch = (times[index]..next)
+                    .map(|at| loads.at(at).saturating_sub(loads.at(times[index])))
+                    .max()
+                    .unwrap_or(0);
+            }
+            let is_plain = is_regular
+                && operator.scratch != Scratch::Unknown
+                && step.outputs.iter().all(|&output| graph.tensors[output].storage == Storage::Arena);
+            step.rules =
+                step.rules.iter().filter(|rule| is_plain && network.admits(&step, rule)).cloned().collect();
+            network.steps.push(step);
+        }
+        let record_bytes = Ram::of(&model.bytes, most_records)?.record_bytes;
+        let options = Options::new().target(planned_for).planner(survey_planner());
+        Ok(Self { model, options, targets, graph: graph.clone(), network, record_bytes, obstacle })
+    }
+
+    fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
+        let rams = self.targets.iter().map(|&target| Ram::of(&file, target)).collect::<Result<Vec<_>>>()?;
+        let ram = rams.into_iter().max_by_key(|ram| ram.ram_bytes);
+        Ok(Candidate {
+            ram_bytes: ram.as_ref().map_or(0, |ram| ram.ram_bytes),
+            ram,
+            content: file.into(),
+            changed,
+        })
+    }
+
+    fn with_plan(&self, file: &[u8]) -> Result<Vec<u8>> {
+        let mut graph = read::read_with(file, &self.options)?;
+        let merged = carried::merge(&mut graph);
+        let (layout, _) = planning::plan(&Schedule::of(graph)?, ALIGNMENT, &self.options)?;
+        if layout.plan.arena_bytes() > i32::MAX as u64 {
+            return Err(Error::bad_input("the arena is beyond TFLite Micro's 32-bit offsets"));
+        }
+        let mut offsets = layout.offsets();
+        for (tensor, kept) in merged {
+            offsets[tensor] = offsets[kept];
+        }
+        write::with_plan(file, &offsets, None)
+    }
+}
+
+impl Rewriter for Tflite<'_> {
+    fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    fn network(&self) -> &Network {
+        &self.network
+    }
+
+    fn overhead(&self) -> u64 {
+        self.record_bytes
+    }
+
+    fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+
+    /// A plan that holds only for some kernels is not kept, even if the model fits with it.
+    fn original(&self) -> Result<Candidate> {
+        let fault =
+            PresentPlan::of(&self.model.bytes)?.and_then(|plan| plan.fault(&self.graph, &self.options));
+        match fault.filter(|_| self.obstacle.is_none()) {
+            Some(_) => self.build(&Division::default()),
+            None => self.candidate(self.model.copy()?, false),
+        }
+    }
+
+    fn build(&self, division: &Division) -> Result<Candidate> {
+        if division.is_whole() {
+            let embedded = self.model.plan(&self.options)?.embed()?;
+            return self.candidate(embedded.model, embedded.changed);
+        }
+        let file = rewrite::rewrite(
+            &self.model.bytes,
+            &self.graph,
+            &self.network,
+            &division.entries(&self.network),
+        )?;
+        self.candidate(self.with_plan(&file)?, true)
+    }
+}

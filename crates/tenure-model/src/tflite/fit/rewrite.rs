@@ -1,0 +1,164 @@
+//! Writes a divided network as a model of builtin operators.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::draft::{Draft, Index, Subgraph, plain};
+use super::turn::{ENTRY_LENGTH, Turn};
+use crate::error::Result;
+use crate::graph::{Dim, Graph, Storage, TensorId};
+use crate::splitting::{Entry, Network, Split, Style};
+use crate::tflite::flatbuffer::File;
+use crate::tflite::prepend::Value;
+use crate::tflite::schema::{BOOL_TYPE, INT32_TYPE, options};
+
+/// The most inputs that CONCATENATION takes.
+const MAX_JOINED: usize = 10;
+
+pub fn rewrite(bytes: &[u8], graph: &Graph, network: &Network, entries: &[Entry]) -> Result<Vec<u8>> {
+    let file = File::new(bytes);
+    let mut draft = Draft::new(file.root()?, graph)?;
+    let mut main = draft.main();
+    main.vacancies = vacancies(graph, network, entries);
+    for entry in entries {
+        match entry {
+            Entry::Whole(step) => main.operators.push(draft.old_operator(network.steps[*step].operator)),
+            Entry::Split(split) if network.style == Style::Unrolled => {
+                unroll(&mut draft, &mut main, network, split)?
+            }
+            Entry::Split(split) => add_loop(&mut draft, &mut main, network, split)?,
+        }
+    }
+    draft.finish(bytes, main)
+}
+
+/// The tensors that leave the main graph.
+fn vacancies(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec<usize> {
+    let mut gone: BTreeSet<_> = network.steps.iter().flat_map(|step| step.operands()).collect();
+    let main = &graph.subgraphs[0];
+    let mut kept = [&main.inputs[..], &main.outputs].concat();
+    for entry in entries {
+        match entry {
+            Entry::Whole(step) => kept.extend(network.steps[*step].operands()),
+            Entry::Split(split) => {
+                let stays = |&tensor: &TensorId| {
+                    network.style == Style::Unrolled || graph.tensors[tensor].storage == Storage::Arena
+                };
+                kept.extend(split.stage.as_step().operands().filter(stays));
+            }
+        }
+    }
+    for tensor in kept {
+        gone.remove(&tensor);
+    }
+    gone.into_iter().rev().collect()
+}
+
+fn unroll(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Split) -> Result<()> {
+    let wholes: HashMap<_, _> =
+        split.stage.as_step().operands().map(|tensor| (tensor, tensor as Index)).collect();
+    let mut parts = BTreeMap::<TensorId, Vec<(Index, Vec<Dim>)>>::new();
+    for turn in 0..split.cuts[0].turns() {
+        Turn::new((draft, main), (network, split), &[vec![turn]], None, wholes.clone()).write(
+            |_, tensor, piece, region| {
+                parts.entry(tensor).or_default().push((piece, region.shape));
+                Ok(())
+            },
+        )?;
+    }
+    for (tensor, axis) in
+        split.stage.body.results().filter_map(|piece| Some((piece.tensor, piece.spans[0]?.axis)))
+    {
+        let mut parts = parts.remove(&tensor).unwrap_or_default();
+        while parts.len() > 1 {
+            let joined: Vec<_> = parts.drain(..MAX_JOINED.min(parts.len())).collect();
+            let mut shape = joined[0].1.clone();
+            shape[axis] = joined.iter().map(|(_, shape)| shape[axis]).sum();
+            let output = if parts.is_empty() {
+                tensor as Index
+            } else {
+                main.add(Value::Table(draft.like(tensor, &shape)?))
+            };
+            let inputs: Vec<_> = joined.iter().map(|&(part, _)| part).collect();
+            let options = (options::CONCATENATION, vec![(0, Value::Number(axis as u32))]);
+            main.operators.push(draft.operator("CONCATENATION", &inputs, &[output], Some(options)));
+            parts.insert(0, (output, shape));
+        }
+    }
+    Ok(())
+}
+
+/// A WHILE carries a counter, the tensors that the stage reads, and its results as they fill.
+fn add_loop(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Split) -> Result<()> {
+    let whole = split.stage.as_step();
+    let is_carried = |tensor: &TensorId| network.tensors[*tensor].storage == Storage::Arena;
+    let sources: Vec<_> = whole.inputs.iter().flatten().copied().filter(is_carried).collect();
+    let carried = [&sources[..], &whole.outputs].concat();
+    let copy = |draft: &Draft, tensor: TensorId| {
+        draft.like(tensor, &network.tensors[tensor].shape).map(Value::Table)
+    };
+    let counter = || Value::Table(plain(INT32_TYPE, &[1]));
+    let called = |draft: &Draft| {
+        let mut graph = Subgraph::default();
+        graph.tensors = [Ok(counter())]
+            .into_iter()
+            .chain(carried.iter().map(|&it| copy(draft, it)))
+            .collect::<Result<_>>()?;
+        Result::<_>::Ok(graph)
+    };
+    let inputs: Vec<Index> = (0..=carried.len() as Index).collect();
+    let turns = split.cuts.iter().fold(vec![Vec::new()], |outer: Vec<Vec<Dim>>, cut| {
+        outer.iter().flat_map(|outer| (0..cut.turns()).map(|turn| [&outer[..], &[turn]].concat())).collect()
+    });
+    let name = format!("pieces_from_{}", split.stage.range.start);
+
+    let mut condition = called(draft)?;
+    let end = draft.list(&mut condition, &[ENTRY_LENGTH * turns.len() as Dim]);
+    let goes_on = condition.add(Value::Table(plain(BOOL_TYPE, &[1])));
+    condition.operators.push(draft.operator("LESS", &[0, end], &[goes_on], None));
+    let condition =
+        draft.add_subgraph(condition, format!("{name}_condition"), [inputs.clone(), vec![goes_on]]);
+
+    let mut body = called(draft)?;
+    let mut turn = Turn::new(
+        (draft, &mut body),
+        (network, split),
+        &turns,
+        Some(0),
+        carried.iter().copied().zip(1..).collect(),
+    );
+    turn.write(|turn, tensor, piece, region| {
+        let (origin, updated) = (turn.look_up(&region.origins), turn.graph.add(copy(turn.draft, tensor)?));
+        turn.add("DYNAMIC_UPDATE_SLICE", &[turn.wholes[&tensor], piece, origin], updated);
+        turn.wholes.insert(tensor, updated);
+        Ok(())
+    })?;
+    let mut outputs: Vec<_> = carried.iter().map(|tensor| turn.wholes[tensor]).collect();
+    outputs.insert(0, body.add(counter()));
+    let length = draft.list(&mut body, &[ENTRY_LENGTH]);
+    body.operators.push(draft.operator("ADD", &[0, length], &outputs[..1], Some((options::ADD, Vec::new()))));
+    let body = draft.add_subgraph(body, format!("{name}_body"), [inputs, outputs]);
+
+    let (mut inputs, mut outputs) = (vec![draft.list(main, &[0])], vec![main.add(counter())]);
+    for &source in &sources {
+        inputs.push(source as Index);
+        outputs.push(main.add(copy(draft, source)?));
+    }
+    for &result in &whole.outputs {
+        inputs.push(blank(draft, main, network, result)?);
+        outputs.push(result as Index);
+    }
+    let options = (options::WHILE, vec![(0, Value::Number(condition)), (1, Value::Number(body))]);
+    main.operators.push(draft.operator("WHILE", &inputs, &outputs, Some(options)));
+    Ok(())
+}
+
+/// A tensor like `result`, for the loop to fill. Unlike FILL, padding one element works for every type.
+fn blank(draft: &mut Draft, main: &mut Subgraph, network: &Network, result: TensorId) -> Result<Index> {
+    let (shape, width) = (&network.tensors[result].shape, network.tensors[result].bits as usize / 8);
+    let element = main.add(draft.with_data(draft.like(result, &vec![1; shape.len()])?, vec![0; width]));
+    let padding: Vec<_> = shape.iter().flat_map(|size| [0, size - 1]).collect();
+    let padding = draft.constant(main, &[shape.len() as Dim, 2], &padding);
+    let blank = main.add(Value::Table(draft.like(result, shape)?));
+    main.operators.push(draft.operator("PAD", &[element, padding], &[blank], None));
+    Ok(blank)
+}
