@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
-from onnx_models import check, parse, real_values
+from onnx_models import check, parse
 from tenure_command import by_name, plan, refusal
 
 
@@ -128,7 +128,7 @@ def test_a_loop_that_may_end_early_has_its_limit_as_worst_case():
     model = parse("""g (float[4] x, bool on) => (all) <int64 most = {7}> {
         all = Loop(most, on) <
             body = b (int64 i, bool go) => (next, row) { next = Identity(on) row = Neg(x) }> }""")
-    check(model, *proposed(refusal(model)), feeds={"on": True})
+    assert by_name(check(model, feeds={"on": True}))["all"]["shape"] == [7, 4]
 
 
 @pytest.mark.parametrize(
@@ -205,12 +205,53 @@ def test_a_loops_body_is_planned_for_its_longest_sequence():
     assert [by_name(body)[name]["shape"] for name in ("l", "longer")] == [[4, 3, 6], [5, 3, 6]]
 
 
-def test_a_sequence_whose_items_grow_needs_a_bound():
+def test_a_sequence_whose_items_grow():
     body = APPEND.format("a = SequenceAt(l, last) item = Concat<axis = 0>(a, x)")
-    model = with_sequences(f"s = SequenceConstruct(x) t = Loop(four, , s) <{body}> y = SequenceAt(t, last)")
-    assert proposed(refusal(model))[1].startswith("t=N")
-    real = real_values(model, {"x": np.ones((3, 6), "f"), "index": np.array(0)})
-    assert by_name(plan(model, "--shape=t=5,15,6"))["y"]["bytes"] == real["y"].nbytes
+    nodes = f"s = SequenceConstruct(x) t = Loop(four, , s) <{body}> y = SequenceAt(t, last)"
+    assert by_name(check(with_sequences(nodes)))["y"]["shape"] == [15, 6]
+    endless = with_sequences(nodes.replace("four", "index"))
+    assert proposed(refusal(endless))[1].startswith("t=N")
+    assert by_name(plan(endless, "--shape=t=5,15,6"))["y"]["shape"] == [15, 6]
+
+
+WINDOWS = """g (float[10,16] x, int64 many, bool on) => (y)
+    <int64 turns = {{3}}, int64[1] step = {{4}}, int64[1] zero = {{0}}, int64[1] end = {{99}},
+    bool yes = {{1}}> {{
+    y = Loop({}, x) <body = b (int64 i, bool go, so_far) => (more, next) {{
+        more = {}
+        from = Mul(i, step) to = Add(from, step) window = Slice(x, from, to)
+        done = Slice(x, zero, from) rest = Slice(x, from, end) squared = Mul(rest, rest)
+        next = Concat<axis = 0>(so_far, window) }}> }}"""
+
+
+@pytest.mark.parametrize(
+    ("start", "condition"),
+    [("turns, yes", "Identity(go)"), ("many, yes", "Less(i, turns)"), ("turns, yes", "Identity(on)")],
+)
+def test_shapes_that_differ_by_turn_are_planned_at_their_largest(start, condition):
+    report = check(parse(WINDOWS.format(start, condition)), feeds={"many": 50, "on": True})
+    (body,) = report["subgraphs"]
+    found = {name: by_name(body)[name]["shape"][0] for name in ("window", "squared", "next")}
+    assert (found, report["warnings"]) == ({"window": 4, "squared": 10, "next": 20}, [])
+    assert by_name(body)["done"]["shape"][0] == (10 if "Less" in condition else 8)
+
+
+def test_windows_of_one_size_stack_exactly():
+    model = parse("""g (float[12,16] x) => (y) <int64 turns = {3}, int64[1] step = {4}> {
+        y = Loop(turns, "") <body = b (int64 i, bool go) => (more, part) {
+            more = Identity(go) from = Mul(i, step) to = Add(from, step)
+            window = Slice(x, from, to) part = Relu(window) }> }""")
+    (body,) = check(model)["subgraphs"]
+    assert by_name(body)["part"]["offset"] == by_name(body)["window"]["offset"]
+
+
+def test_a_loop_too_long_to_follow_needs_a_bound():
+    model = parse("""g (float[1] x) => (float[n] y) <int64 turns = {100000000}> {
+        y = Loop(turns, , x) <body = b (int64 i, bool go, so_far) => (more, next) {
+            more = Identity(go) next = Concat<axis = 0>(so_far, x) }> }""")
+    assert proposed(refusal(model)) == ["--shape", "y=N"]
+    (body,) = plan(model, "--dim=n=500")["subgraphs"]
+    assert by_name(body)["so_far"]["shape"] == [500]
 
 
 def test_an_unknown_item_is_as_large_as_the_largest():

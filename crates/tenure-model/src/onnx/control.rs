@@ -3,7 +3,7 @@
 use super::node::{Node, Outcome, Stop};
 use super::outputs::Inferred;
 use super::proto::Function;
-use super::value::{Value, hull};
+use super::value::Value;
 use super::walk::{Scope, Walker};
 use crate::Error;
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::graph::{Operator, TensorId};
 
 /// A node that is being walked.
 pub struct Call<'a, 'b> {
-    scope: &'b Scope<'a, 'b>,
+    pub scope: &'b Scope<'a, 'b>,
     pub node: &'b Node<'a>,
     pub operator: &'b mut Operator,
     /// What its outputs inherit from its inputs.
@@ -31,21 +31,6 @@ impl Call<'_, '_> {
     pub fn fresh(&self, like: &Value) -> Value {
         let (varies, is_bound) = (like.varies || self.blank.varies, like.is_bound || self.blank.is_bound);
         Value { data: None, varies, is_bound, awaits: Vec::new(), ..like.clone() }
-    }
-
-    /// A value that holds the result of either branch.
-    fn either(&self, a: &Value, b: &Value) -> Outcome<Value> {
-        let is_bound = a.is_bound || b.is_bound || a.shape != b.shape || a.sequence != b.sequence;
-        let value = self.fresh(&Value { varies: a.varies || b.varies, is_bound, ..a.clone() });
-        let (Some(a), Some(b)) = (&a.sequence, &b.sequence) else {
-            return Ok(Value { shape: hull(&a.shape, &b.shape), ..value });
-        };
-        let (short, long) = if a.items.len() < b.items.len() { (a, b) } else { (b, a) };
-        let mut items = long.items.to_vec();
-        for (item, other) in items.iter_mut().zip(&*short.items).filter(|(item, other)| item != other) {
-            *item = hull(item, other).into();
-        }
-        value.holding(items)
     }
 }
 
@@ -107,6 +92,8 @@ impl<'a> Walker<'a> {
         let mut scope = self.scope(proto, name, Some(outer), outer.opsets, outer.arguments)?;
         call.operator.calls.push(scope.subgraph);
         for (input, value) in proto.inputs.iter().zip(inputs) {
+            let rehearsed = self.largest.get(input.name).filter(|_| value.data.is_none());
+            let value = rehearsed.map(|it| it.in_place_of(&value)).unwrap_or(value);
             self.add_input(&mut scope, input.name, value)?;
         }
         self.body(&mut scope)
@@ -135,7 +122,7 @@ impl<'a> Walker<'a> {
             }
             (Ok(first), Ok(second)) => {
                 let pairs = || first.iter().zip(&second);
-                let values = pairs().map(|(a, b)| call.either(a, b)).collect::<Outcome<Vec<_>>>();
+                let values = pairs().map(|(a, b)| Ok(call.fresh(&a.or(b)?))).collect::<Outcome<Vec<_>>>();
                 let values = call.checked(values)?;
                 let is_given = |name: &&str| self.bindings.shape(name).is_some();
                 if pairs()

@@ -7,13 +7,12 @@ use super::control::Call;
 use super::element::Element;
 use super::node::{Outcome, Stop, axis};
 use super::outputs::Inferred;
-use super::value::{MAX_ITEMS_IN_SEQUENCE, Sequence, Shape, Value};
+use super::proto::ValueInfo;
+use super::rehearsal::{NO_LIMIT, Rehearsal};
+use super::value::{Shape, Value};
 use super::walk::Walker;
 use crate::error::Result;
 use crate::graph::Dim;
-
-/// Exporters give a `while` loop the largest integer as its limit.
-const NO_LIMIT: Dim = i32::MAX as Dim;
 
 /// How often a loop's body runs.
 struct Turns {
@@ -23,50 +22,33 @@ struct Turns {
 
 impl<'a> Walker<'a> {
     pub fn repeat(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
-        let carried = self.carried(call, 2..call.node.inputs.len())?;
-        let mark = self.mark(call.operator);
-        let (turns, results) = self.turn(call, &carried)?;
-        let mut outputs = outputs(call, &carried, &results, &turns, |_| 0);
-
-        // The body is planned for its last turn, when the sequences that it adds to are longest.
-        let after = |turns: Dim| {
-            let each = carried.iter().zip(&results).zip(&call.node.proto.outputs);
-            let each = each.map(|((first, result), name)| match self.bindings.shape(name) {
-                None => grown(first, result, turns),
-                Some(_) => None,
-            });
-            each.collect::<Vec<_>>()
-        };
-        let Some(most) = turns.at_most else { return Ok(outputs) };
-        let (before_last, planned, ends) = (after((most - 1).max(0)), after(most.max(1)), after(most));
-        if ends.iter().all(Option::is_none) {
-            return Ok(outputs);
+        let (mark, names) = (self.mark(call.operator), &call.node.proto.outputs);
+        let outputs = self.any_turn(call);
+        let is_given = |name: &str| self.bindings.shape(name).is_some();
+        let is_open =
+            |(output, name): (&Inferred, &&str)| output.stop.is_some() && !name.is_empty() && !is_given(name);
+        let has_doubts = self.doubts.len() > mark.doubts;
+        if !has_doubts && !outputs.as_ref().is_ok_and(|outputs| outputs.iter().zip(names).any(is_open)) {
+            return outputs;
         }
         self.rewind(call.operator, mark);
-        let last: Vec<_> =
-            before_last.into_iter().zip(&carried).map(|(it, first)| it.unwrap_or(first.clone())).collect();
-        let (turns, results) = self.turn(call, &last)?;
-        outputs = self::outputs(call, &last, &results, &turns, |_| 0);
-        for (index, (planned, end)) in planned.into_iter().zip(ends).enumerate() {
-            // If the last turn adds other items than the first, they grow too, and need a bound.
-            if let (Some(planned), Some(end), Some(result)) = (planned, end, results.get(index))
-                && planned.sequence == result.sequence
-            {
-                let is_bound = result.is_bound || turns.exactly.is_err();
-                outputs[index] = Inferred::known(left(call, index + 2, Value { is_bound, ..end }));
-            }
-        }
-        Ok(outputs)
+        let Some(Rehearsal { body, outputs }) = self.rehearse(call) else { return self.any_turn(call) };
+        let outer = std::mem::replace(&mut self.largest, body);
+        let walked = self.any_turn(call);
+        self.largest = outer;
+        walked?;
+        let output = |(value, name): (Value, &&str)| {
+            let is_bound = value.is_bound || self.bindings.shape(name).is_some();
+            Inferred::known(Value { is_bound, ..value })
+        };
+        Ok(outputs.into_iter().zip(names).map(output).collect())
     }
 
-    /// Walks a `Loop`'s body once. The results lack the condition.
-    fn turn(&mut self, call: &mut Call<'a, '_>, carried: &[Value]) -> Result<(Turns, Vec<Value>)> {
+    /// Walks a `Loop`'s body once for all its turns, and returns the loop's outputs.
+    fn any_turn(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
         let node = call.node;
-        let number = call.fresh(&Value::new(Element::INT64, Shape::new()));
-        // While the body runs, the condition is true.
-        let condition = node.optional(1).map_or(Shape::new(), |condition| condition.shape.clone());
-        let condition = Value::new(Element::BOOL, condition).with_data(Some(vec![1.0]));
-        let results = self.subgraph(call, "body", [&[number, condition], carried].concat())?;
+        let carried = self.carried(call, 2..node.inputs.len())?;
+        let results = self.turn(call, None, &carried)?;
         let (goes_on, results) =
             results.split_first().ok_or_else(|| call.invalid("its body has no condition"))?;
         let is_true = |condition: &Value| condition.scalar() == Some(1.0);
@@ -75,7 +57,22 @@ impl<'a> Walker<'a> {
         let runs_through = node.optional(1).is_none_or(is_true) && is_true(goes_on);
         let at_most = limit.as_ref().ok().copied().filter(|&limit| limit < NO_LIMIT);
         let exactly = if runs_through { limit } else { Err(Stop::DependsOnData) };
-        Ok((Turns { exactly, at_most }, results.to_vec()))
+        Ok(outputs(call, &carried, results, &Turns { exactly, at_most }, |_| 0))
+    }
+
+    /// Walks a `Loop`'s body. Its results start with the condition.
+    pub fn turn(
+        &mut self,
+        call: &mut Call<'a, '_>,
+        number: Option<Dim>,
+        carried: &[Value],
+    ) -> Result<Vec<Value>> {
+        let number =
+            call.fresh(&Value::new(Element::INT64, Shape::new())).with_data(number.map(|it| vec![it as f64]));
+        // While the body runs, the condition is true.
+        let condition = call.node.optional(1).map_or(Shape::new(), |condition| condition.shape.clone());
+        let condition = Value::new(Element::BOOL, condition).with_data(Some(vec![1.0]));
+        self.subgraph(call, "body", [&[number, condition], carried].concat())
     }
 
     pub fn scan(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
@@ -104,7 +101,7 @@ impl<'a> Walker<'a> {
             None => call.fresh(input),
             Some(sequence) => Value {
                 shape: sequence.largest_item().unwrap_or_default(),
-                is_bound: !sequence.is_uniform() || !input.has_exact_items(),
+                is_bound: !sequence.is_uniform() || input.is_bound,
                 sequence: None,
                 ..call.fresh(input)
             },
@@ -122,9 +119,14 @@ impl<'a> Walker<'a> {
     /// The values that a loop starts from. One that grows is planned at the bound given for its last value.
     fn carried(&self, call: &Call<'a, '_>, inputs: Range<usize>) -> Result<Vec<Value>> {
         let carry = |(output, input): (usize, usize)| {
-            let mut first = call.fresh(call.checked(call.node.input(input))?);
-            first.sequence.iter_mut().for_each(|sequence| sequence.may_be_shorter = true);
-            let bound = call.node.proto.outputs.get(output).and_then(|name| self.bindings.shape(name));
+            let first = call.fresh(call.checked(call.node.input(input))?);
+            let bound = call.node.proto.outputs.get(output).and_then(|name| {
+                let chosen =
+                    |info: &&&ValueInfo| info.shape.iter().flatten().any(|it| self.bindings.is_bound(it));
+                self.bindings
+                    .shape(name)
+                    .or_else(|| self.bindings.resolve(call.scope.declared.get(name).filter(chosen)?))
+            });
             match bound.filter(|bound| *bound != first.shape) {
                 Some(shape) => {
                     let bounded = Value { varies: true, is_bound: true, ..first }.stated(shape);
@@ -148,8 +150,8 @@ fn outputs(
     let output = |(index, result): (usize, &Value)| match carried.get(index) {
         Some(first) => {
             let (varies, is_bound) = (first.varies || result.varies, first.is_bound || result.is_bound);
-            let value = left(call, index + 2, Value { varies, is_bound, ..result.clone() });
-            let is_steady = first.shape == result.shape && first.item_count() == result.item_count();
+            let value = call.fresh(&Value { varies, is_bound, ..result.clone() });
+            let is_steady = first.shape == result.shape && first.sequence == result.sequence;
             Inferred::new(value, is_steady.then(|| first.shape.clone()).ok_or(Stop::DependsOnData))
         }
         None => {
@@ -163,23 +165,4 @@ fn outputs(
         }
     };
     results.iter().enumerate().map(output).collect()
-}
-
-/// A carried value once the loop has ended. A sequence's length is then as certain as that of this input.
-fn left(call: &Call, input: usize, mut value: Value) -> Value {
-    if let Some((sequence, first)) = value.sequence.as_mut().zip(call.node.optional(input)) {
-        sequence.may_be_shorter = first.sequence.as_ref().is_some_and(|first| first.may_be_shorter);
-    }
-    call.fresh(&value)
-}
-
-/// A sequence after so many turns, if each adds what the first did.
-fn grown(first: &Value, result: &Value, turns: Dim) -> Option<Value> {
-    let (Sequence { items: old, .. }, Sequence { items: new, .. }) =
-        (first.sequence.as_ref()?, result.sequence.as_ref()?);
-    let added = new.strip_prefix(&old[..]).filter(|added| !added.is_empty())?;
-    let count =
-        usize::try_from(turns * added.len() as Dim).ok().filter(|&count| count <= MAX_ITEMS_IN_SEQUENCE)?;
-    let items = old.iter().chain(added.iter().cycle().take(count)).cloned().collect();
-    Value { element: result.element, varies: true, ..first.clone() }.holding::<String>(items).ok()
 }

@@ -14,6 +14,7 @@ mod node;
 mod outputs;
 mod outside;
 mod proto;
+mod rehearsal;
 mod sequence;
 mod shapes;
 mod sharing;

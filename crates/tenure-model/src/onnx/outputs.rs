@@ -110,11 +110,14 @@ impl<'a> Walker<'a> {
                 output.ok_or_else(|| failure(node, operator, "it has too many outputs"))?;
             let (given, declared) = (self.bindings.shape(name), scope.declared.get(name).copied());
             let mut verdict = Ok(());
-            let checked = match (stop, given) {
-                (Some(Stop::Invalid(fault)), _) if !value.is_bound => {
+            let rehearsed =
+                self.largest.get(name).filter(|_| given.is_none() && (stop.is_some() || value.is_bound));
+            let checked = match (stop, given, rehearsed) {
+                (.., Some(rehearsed)) => Ok(rehearsed.in_place_of(&value)),
+                (Some(Stop::Invalid(fault)), ..) if !value.is_bound => {
                     return Err(self.misfit(node, operator, &fault));
                 }
-                (None, given)
+                (None, given, _)
                     if !value.is_bound || given.as_ref().is_none_or(|given| *given == value.shape) =>
                 {
                     if given.is_some_and(|given| given != value.shape) {
@@ -123,7 +126,7 @@ impl<'a> Walker<'a> {
                     }
                     check_shape(&value.shape).map(|()| value)
                 }
-                (stop, given) => {
+                (stop, given, _) => {
                     let stop = stop.unwrap_or(Stop::DependsOnData);
                     value.is_bound |= matches!(stop, Stop::DependsOnData | Stop::DependsOnInputs(_));
                     if value.element == Element::default() {
@@ -170,7 +173,8 @@ impl<'a> Walker<'a> {
                 Some(worst) => worst.len() == shape.len() && shape[at] >= worst[at],
                 None => false,
             };
-            if (0..shape.len()).all(holds) {
+            // Some exporters declare no dimensions where they do not know how many there are.
+            if !shape.is_empty() && (0..shape.len()).all(holds) {
                 return declared;
             }
         }

@@ -50,7 +50,7 @@ fn sequence<'a>(node: &'a Node) -> Outcome<&'a Sequence> {
 /// Where an input points in the sequence, if every run agrees. `extra` is 1 where it may point past the end.
 fn position(node: &Node, input: usize, extra: usize) -> Outcome<Option<usize>> {
     let count = sequence(node)?.items.len();
-    let is_settled = node.input(0)?.has_exact_items() && node.optional(input).is_none_or(|it| !it.is_bound);
+    let is_settled = !node.input(0)?.is_bound && node.optional(input).is_none_or(|it| !it.is_bound);
     let at = node.int_scalar_or(input, (count + extra) as Dim - 1).ok().filter(|_| is_settled);
     let checked = |at: Dim| {
         let index = usize::try_from(if at < 0 { at + count as Dim } else { at }).ok();
@@ -60,8 +60,7 @@ fn position(node: &Node, input: usize, extra: usize) -> Outcome<Option<usize>> {
 }
 
 fn edit(node: &Node, mut output: Value) -> Outcome<Value> {
-    let Sequence { items, may_be_shorter } = sequence(node)?;
-    let mut items = items.to_vec();
+    let mut items = sequence(node)?.items.to_vec();
     if node.kind() == "SequenceInsert" {
         let (new, at) = (node.input(1)?, position(node, 2, 1)?);
         items.insert(at.unwrap_or(items.len()), new.shape[..].into());
@@ -73,11 +72,10 @@ fn edit(node: &Node, mut output: Value) -> Outcome<Value> {
     } else {
         output.is_bound = true;
     }
-    output.sequence = Some(Sequence { may_be_shorter: *may_be_shorter, ..Sequence::default() });
     output.holding(items)
 }
 
-fn split(node: &Node, mut output: Value) -> Outcome<Value> {
+fn split(node: &Node, output: Value) -> Outcome<Value> {
     let shape = node.shape(0)?;
     let at = axis(node.int("axis", 0), shape.len())?;
     let (total, most) = (shape[at], MAX_ITEMS_IN_SEQUENCE + 1);
@@ -97,12 +95,10 @@ fn split(node: &Node, mut output: Value) -> Outcome<Value> {
     let part =
         |size: Dim| [&shape[..at], &[size][usize::from(drops_axis)..], &shape[at + 1..]].concat().into();
     let runs = sizes.chunk_by(Dim::eq).flat_map(|run| std::iter::repeat_n(part(run[0]), run.len()));
-    output.sequence = Some(Sequence::default());
     output.holding(runs.collect::<Vec<Rc<[Dim]>>>())
 }
 
-fn length(node: &Node, mut output: Value) -> Outcome<Value> {
-    output.is_bound |= !node.input(0)?.has_exact_items();
+fn length(node: &Node, output: Value) -> Outcome<Value> {
     Ok(output.with_data(Some(vec![sequence(node)?.items.len() as f64])))
 }
 
@@ -128,7 +124,6 @@ fn concat(node: &Node, mut output: Value) -> Outcome<Value> {
     };
     let inputs = sequence(node)?.items.iter().map(part).collect::<Outcome<_>>()?;
     let shape = layout::concat(&node.with_inputs(inputs), 0, 1);
-    output.is_bound |= !node.input(0)?.has_exact_items();
     output.shape = shape.map_err(|stop| if output.is_bound { Stop::DependsOnData } else { stop })?;
     Ok(output)
 }

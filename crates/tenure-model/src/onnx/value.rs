@@ -37,8 +37,6 @@ pub struct Value {
 pub struct Sequence {
     /// Their shapes.
     pub items: Rc<[Rc<[Dim]>]>,
-    /// A loop is still adding to it.
-    pub may_be_shorter: bool,
 }
 
 impl Sequence {
@@ -92,14 +90,32 @@ impl Value {
         }
     }
 
+    /// A value that holds either this one or the other. Its data is not known.
+    pub fn or(&self, other: &Self) -> Result<Self, String> {
+        let differs = self.shape != other.shape || self.sequence != other.sequence;
+        let value = Self {
+            varies: self.varies || other.varies,
+            is_bound: self.is_bound || other.is_bound || differs,
+            ..Self::new(other.element, hull(&self.shape, &other.shape))
+        };
+        let (Some(a), Some(b)) = (&self.sequence, &other.sequence) else { return Ok(value) };
+        let (short, long) = if a.items.len() < b.items.len() { (a, b) } else { (b, a) };
+        let mut items = long.items.to_vec();
+        for (item, other) in items.iter_mut().zip(&*short.items).filter(|(item, other)| item != other) {
+            *item = hull(item, other).into();
+        }
+        value.holding(items)
+    }
+
+    /// This value, which a loop's rehearsal found, for one that inference left open.
+    pub fn in_place_of(&self, open: &Self) -> Self {
+        let is_bound = self.is_bound || open.is_bound;
+        Self { varies: self.varies || open.varies || is_bound, is_bound, ..self.clone() }
+    }
+
     /// 0 for a tensor.
     pub fn item_count(&self) -> usize {
         self.sequence.as_ref().map_or(0, |sequence| sequence.items.len())
-    }
-
-    /// Whether it is a sequence that has just these items, in this order, in every run.
-    pub fn has_exact_items(&self) -> bool {
-        !self.is_bound && self.sequence.as_ref().is_some_and(|sequence| !sequence.may_be_shorter)
     }
 
     /// Its values are read only if they are few.

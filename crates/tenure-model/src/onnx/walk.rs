@@ -7,6 +7,7 @@ use super::doubts::{self, Doubt};
 use super::node::{Node, Stop};
 use super::outputs::{self, Inferred};
 use super::proto::{self, Attribute, GraphProto, ModelProto, NodeProto, Opsets, ValueInfo};
+use super::rehearsal::Largest;
 use super::shapes::runtime;
 use super::value::{MAX_SETTING, Value};
 use super::{sequence, sharing, sort};
@@ -82,12 +83,31 @@ pub struct Walker<'a> {
     pub doubts: Vec<Doubt>,
     /// The walk has stopped at a node that cannot run at these shapes, though it might at others.
     pub has_misfit: bool,
-    kept: usize,
-    work: usize,
+    /// By tensor, as they lie in the file.
+    pub names: Vec<&'a str>,
+    /// What the rehearsal of the enclosing loop found.
+    pub largest: Largest,
+    pub spent: Spent,
+    /// The work of all rehearsals, which has its own limit.
+    pub rehearsed: usize,
 }
 
-/// How far the walk had come: the numbers of tensors, subgraphs, warnings, doubts and an operator's calls.
-pub struct Mark([usize; 5]);
+/// What counts against the limits.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    pub work: usize,
+    kept: usize,
+}
+
+/// How far the walk had come.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub tensors: usize,
+    pub doubts: usize,
+    subgraphs: usize,
+    warnings: usize,
+    calls: usize,
+}
 
 /// The names in one graph, or in one call of a function.
 pub struct Scope<'a, 'b> {
@@ -116,36 +136,39 @@ impl Scope<'_, '_> {
 
 impl<'a> Walker<'a> {
     fn new(model: &'a ModelProto<'a>, options: &'a Options) -> Self {
-        let (bindings, graph) = (Bindings::new(&model.graph, options), Graph::default());
         Self {
             model,
-            bindings,
-            graph,
+            bindings: Bindings::new(&model.graph, options),
+            graph: Graph::default(),
             values: Vec::new(),
             doubts: Vec::new(),
             has_misfit: false,
-            kept: 0,
-            work: 0,
+            names: Vec::new(),
+            largest: Largest::default(),
+            spent: Spent::default(),
+            rehearsed: 0,
         }
     }
 
     pub fn mark(&self, caller: &Operator) -> Mark {
-        let Graph { tensors, subgraphs, warnings, .. } = &self.graph;
-        Mark([tensors.len(), subgraphs.len(), warnings.len(), self.doubts.len(), caller.calls.len()])
+        Mark {
+            tensors: self.graph.tensors.len(),
+            doubts: self.doubts.len(),
+            subgraphs: self.graph.subgraphs.len(),
+            warnings: self.graph.warnings.len(),
+            calls: caller.calls.len(),
+        }
     }
 
     /// Forgets the subgraphs that were walked since the mark. Their work still counts.
-    pub fn rewind(
-        &mut self,
-        caller: &mut Operator,
-        Mark([tensors, subgraphs, warnings, doubts, calls]): Mark,
-    ) {
-        self.graph.tensors.truncate(tensors);
-        self.values.truncate(tensors);
-        self.graph.subgraphs.truncate(subgraphs);
-        self.graph.warnings.truncate(warnings);
-        self.doubts.truncate(doubts);
-        caller.calls.truncate(calls);
+    pub fn rewind(&mut self, caller: &mut Operator, mark: Mark) {
+        self.graph.tensors.truncate(mark.tensors);
+        self.values.truncate(mark.tensors);
+        self.names.truncate(mark.tensors);
+        self.doubts.truncate(mark.doubts);
+        self.graph.subgraphs.truncate(mark.subgraphs);
+        self.graph.warnings.truncate(mark.warnings);
+        caller.calls.truncate(mark.calls);
         self.has_misfit = false;
     }
 
@@ -208,14 +231,14 @@ impl<'a> Walker<'a> {
 
     fn spend(&mut self, work: usize) -> Result<()> {
         // The constant keeps the number of nodes and calls within their limit.
-        self.work += work + MAX_WORK / MAX_ITEMS / 2;
-        if self.work > MAX_WORK { Err(Error::too_many(MAX_ITEMS, "nodes and tensors")) } else { Ok(()) }
+        self.spent.work += work + MAX_WORK / MAX_ITEMS / 2;
+        if self.spent.work > MAX_WORK { Err(Error::too_many(MAX_ITEMS, "nodes and tensors")) } else { Ok(()) }
     }
 
     fn define(&mut self, scope: &mut Scope<'a, '_>, name: &'a str, mut value: Value) -> Result<TensorId> {
         let count = value.data.as_ref().map_or(0, |data| data.len());
-        self.kept += count;
-        value.data.take_if(|_| self.kept > MAX_KEPT_ELEMENTS && count > SHORT_LIST);
+        self.spent.kept += count;
+        value.data.take_if(|_| self.spent.kept > MAX_KEPT_ELEMENTS && count > SHORT_LIST);
         self.spend(name.len() + 16 * value.item_count())?;
         let storage = match value.varies {
             false => Storage::Constant,
@@ -234,6 +257,7 @@ impl<'a> Walker<'a> {
             storage,
         })?;
         self.values.push(value);
+        self.names.push(name);
         scope.names.insert(name, Some(tensor));
         Ok(tensor)
     }
