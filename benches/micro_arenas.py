@@ -1,7 +1,9 @@
-"""The smallest arena in which TFLite Micro runs each model: as it is, and with tenure's plans."""
+"""The smallest arena in which TFLite Micro runs each model, as it is and with tenure's plans, and
+what tenure states for each target."""
 
 import argparse
 import bisect
+import json
 import os
 import subprocess
 import tempfile
@@ -11,6 +13,7 @@ from tflite_micro import runtime
 
 SIZES = range(16, 1 << 24, 16)
 PLANS = {"planned": [], "reference": ["--kernels", "reference"]}
+TARGETS = ["x86-64", "cortex-m4", "cortex-m55"]
 
 
 def runs(model: bytes, arena_bytes: int) -> bool:
@@ -36,7 +39,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--command", default="target/release/tenure")
     arguments = parser.parse_args()
-    print(f"{'':28}{'original':>12}", *(f"{name:>11}" for name in PLANS))
+    print(f"{'':28}{'original':>12}", *(f"{name:>11}" for name in [*PLANS, *TARGETS]))
     with tempfile.TemporaryDirectory() as folder:
         planned = Path(folder, "planned.tflite")
         for path in arguments.models:
@@ -45,6 +48,10 @@ def main() -> None:
                 command = [arguments.command, "plan", path, "--embed", planned, *flags]
                 subprocess.run(command, check=True, capture_output=True)
                 sizes.append(smallest_arena(planned.read_bytes()))
+            for target in TARGETS:
+                command = [arguments.command, "plan", path, "--target", target, "--json"]
+                report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+                sizes.append(f"{report['ram_bytes']:,}")
             print(f"{path.stem:28}", *(f"{size:>11}" for size in sizes))
 
 

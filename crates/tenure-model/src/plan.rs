@@ -37,7 +37,7 @@ impl ModelPlan {
         let stored = Schedule::of(graph)?;
         let present = if model.format() == Format::Tflite { PresentPlan::of(&model.bytes)? } else { None };
         let (layout, lower_bound, stages) = match &present {
-            Some(present) if present.dependant(&stored.graph).is_some() => {
+            Some(present) if present.dependant(&stored.graph).is_some() && present.is_aligned(alignment) => {
                 let layout = present.layout(&stored, alignment, &options.planner)?;
                 let (lower_bound, arena_bytes) = (layout.plan.lower_bound(), layout.plan.arena_bytes());
                 (layout, lower_bound, vec![Stage { name: "its own plan", arena_bytes }])

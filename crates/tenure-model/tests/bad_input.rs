@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use common::{onnx, tflite};
-use tenure_model::{Error, Format, Kernels, Model, Options};
+use tenure_model::{Error, Format, Kernels, Model, Options, Target};
 use tenure_plan::Planner;
 
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
@@ -40,7 +40,13 @@ fn use_fully(bytes: &[u8]) -> Result<(), Error> {
     let plan = model.plan(&options.kernels(if is_tflite { Kernels::Reference } else { Kernels::Any }))?;
     plan.c_header("model");
     plan.ordered_model()?;
-    if is_tflite { plan.embed().map(drop) } else { Ok(()) }
+    if is_tflite {
+        plan.embed()?;
+        for target in [Target::CortexM4, Target::CortexM55] {
+            model.plan(&Options::new().target(target).planner(Planner::new().steps(1000)))?.embed()?;
+        }
+    }
+    Ok(())
 }
 
 fn refusal(bytes: &[u8]) -> String {
@@ -97,6 +103,23 @@ fn damaged(random: &mut Random, original: &[u8]) -> Vec<u8> {
 fn damaged_onnx_files() {
     let sample = onnx::sample();
     fuzz(|random| damaged(random, &sample), 5000);
+}
+
+#[test]
+fn tflite_kernels_with_absurd_operands_and_options() {
+    let file = |random: &mut Random| {
+        let sizes = [0, 1, 1, 1, 2, 3, 3, 20, i32::MAX];
+        let tensor = |random: &mut Random| {
+            let rank = random.pick(&[0, 1, 2, 4, 4, 4, 4, 5]);
+            ((0..rank).map(|_| random.pick(&sizes)).collect(), random.pick(&[0, 7, 9, 9, 17]))
+        };
+        let tensors: Vec<_> = (0..=random.below(5)).map(|_| tensor(random)).collect();
+        let options: Vec<_> = (0..7).map(|_| random.pick(&[0, 1, 1, 1, 2, -1, i32::MAX, i32::MIN])).collect();
+        // The kernels whose needs take the most arithmetic, or any other.
+        let (intricate, any) = (random.pick(&[3, 4, 9, 27, 67, 126]), random.below(162) as i32);
+        tflite::lone_operator(random.pick(&[intricate, any]), &tensors, &options)
+    };
+    fuzz(file, 3000);
 }
 
 #[test]

@@ -47,6 +47,23 @@ def test_an_embedded_plan_runs():
     assert (head_bytes(embedded.model), head_bytes(content)) == (1024, 2048)
 
 
+def test_a_target_gives_the_whole_arena():
+    model = Model()
+    x = model.main.input([1, 1024])
+    content = model.finish(model.main.add("NEG", [x], [model.main.like(x)]))
+    assert tenure.plan_model(content).ram_bytes is None
+    planned = tenure.plan_model(content, target="x86-64")
+    assert (planned.ram_bytes, planned.unpriced) == (plan(content, "--target", "x86-64")["ram_bytes"], [])
+    least = planned.ram_bytes - 4096
+    embedded = tenure.plan_model(content, target="x86-64", capacity=least).embed()
+    assert embedded.ram_bytes == least
+    assert outputs(embedded.model, least) == outputs(content)
+    with pytest.raises(tenure.NoPlanError, match=f"needs {least} bytes on x86-64, with its peak at NEG #0"):
+        tenure.plan_model(content, target="x86-64", capacity=least - 1)
+    with pytest.raises(ValueError, match="cortex-m55"):
+        tenure.plan_model(content, target="m55")
+
+
 def test_errors():
     content = ENCODER.SerializeToString()
     with pytest.raises(ValueError, match="batch"):

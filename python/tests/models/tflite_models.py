@@ -126,10 +126,10 @@ class Graph:
         )
 
 
-def outputs(content):
+def outputs(content, arena_bytes=1 << 22):
     """The bytes of the outputs of three invocations."""
     graph = schema.Model.GetRootAs(content).Subgraphs(0)
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 20)
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena_bytes)
     rng, results = np.random.default_rng(1), []
     for turn in range(3):
         for index in range(graph.InputsLength()):

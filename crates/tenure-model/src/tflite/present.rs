@@ -46,6 +46,10 @@ impl PresentPlan {
             .find(|operator| operator.kind == "ethos-u" || resolver::method(&operator.kind).is_none())
     }
 
+    pub fn is_aligned(&self, alignment: u64) -> bool {
+        self.offsets.iter().flatten().all(|offset| offset.is_multiple_of(alignment))
+    }
+
     /// Why it must stay.
     pub fn dependence(&self, graph: &Graph) -> Option<String> {
         match self.dependant(graph) {

@@ -64,7 +64,19 @@ pub fn subgraph(tensors: Vec<Item>, operators: Vec<Item>) -> Item {
 
 /// Buffer 1 pads an image by one pixel, and buffer 2 holds 3 × 3 weights.
 pub fn model(subgraphs: Vec<Item>) -> Vec<u8> {
-    let codes = CODES.map(|code| Table(vec![Absent, Absent, Absent, Int(code)]));
+    model_with(CODES, subgraphs)
+}
+
+/// One operator of any kind, on tensors of these shapes and types. The last is its output.
+pub fn lone_operator(code: i32, tensors: &[(Vec<i32>, i32)], options: &[i32]) -> Vec<u8> {
+    let last = tensors.len() as i32 - 1;
+    let operator = operator(CODES[0], &Vec::from_iter(0..last), &[last], options);
+    let tensors = tensors.iter().map(|(shape, element)| Table(vec![Ints(shape.clone()), Int(*element)]));
+    model_with([code; 4], vec![subgraph(tensors.collect(), vec![operator])])
+}
+
+fn model_with(codes: [i32; 4], subgraphs: Vec<Item>) -> Vec<u8> {
+    let codes = codes.map(|code| Table(vec![Absent, Absent, Absent, Int(code)]));
     let padding = [0, 0, 1, 1, 1, 1, 0, 0].into_iter().flat_map(i32::to_le_bytes).collect();
     let buffers = [vec![], padding, vec![0; 36]].map(|data| Table(vec![Bytes(data)]));
     let entry = Table(vec![Bytes(b"note".into()), Int(0)]);
