@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import tflite_zoo as zoo
+from onnx_models import parse
 from tenure_command import plan, refusal, run_plan, tenure, written
 from tflite_micro import runtime
 from tflite_models import PLAN_ENTRY, Graph, Model, outputs, plans
@@ -150,6 +151,13 @@ def test_a_model_that_does_not_fit_gets_its_peak_its_json_and_its_picture(conten
     texts = {text.text for text in ElementTree.parse(tmp_path / "plan.svg").findall(".//{*}text")}
     assert texts >= {"CONV_2D #0", "DEPTHWISE_CONV_2D #1", "RELU #2", "CONV_2D #3", "RELU6 #4"}
     assert not (tmp_path / "plan.csv").exists()
+
+
+def test_an_onnx_model_that_does_not_fit_gets_its_peak():
+    result = run_plan(
+        parse("g (float[64] x) => (y) { y = Concat<axis=0>(x, x) }"), "--capacity", 100, "--json"
+    )
+    assert (result.returncode, json.loads(result.stdout)["peak"]["operator"]) == (1, "Concat #0")
 
 
 @pytest.mark.parametrize("name", ["int.c", "int.cc", "int.h", "int.HPP"])
