@@ -15,6 +15,7 @@ mod search;
 mod stage;
 
 pub use body::{Action, Operand, Piece};
+pub use cost::Usage;
 pub use cut::{Cut, Span};
 pub use network::{Network, Prices, Rule, Step, Style, Window, broadcast_rules, gcd, reshape_rules};
 pub use rewriter::{Candidate, Rewriter};

@@ -1,4 +1,4 @@
-//! Writes a divided network's steps: each stage as a Loop for each of its cuts.
+//! Writes a stage as a Loop for each of its cuts.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use super::nodes::Nodes;
 use super::steps::SEQUENCE_OPSET;
 use crate::graph::{Dim, Storage, TensorId};
 use crate::onnx::element::Element;
-use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Split};
+use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Span, Split};
 
 /// What surrounds a network: nothing, or the loop of which it is one turn.
 #[derive(Default)]
@@ -17,8 +17,8 @@ pub struct Context {
     names: HashMap<TensorId, String>,
     /// By operator, the rule by which the loop cuts it.
     rules: HashMap<usize, Rule>,
-    /// By tensor, the axis that the loop cuts.
-    axes: HashMap<TensorId, usize>,
+    /// By tensor, where the loop cuts it.
+    spans: HashMap<TensorId, Span>,
 }
 
 impl Context {
@@ -26,35 +26,38 @@ impl Context {
         self.names.get(&tensor).cloned().unwrap_or_else(|| nodes.read(tensor))
     }
 
-    /// Names a tensor that is about to be made.
+    /// Names a tensor that is about to be made, in one turn.
     fn define(&mut self, nodes: &mut Nodes, tensor: TensorId) -> String {
-        let Some(&axis) = self.axes.get(&tensor) else { return nodes.define(tensor) };
-        self.names.entry(tensor).or_insert_with(|| nodes.piece(tensor, vec![axis])).clone()
+        let name = nodes.piece(tensor, self.spans.get(&tensor).map_or(&[], std::slice::from_ref));
+        self.names.insert(tensor, name.clone());
+        name
     }
 
     fn piece(&self, nodes: &mut Nodes, piece: &Piece) -> String {
-        let own = piece.spans.iter().flatten().map(|span| span.axis);
-        nodes.piece(piece.tensor, own.chain(self.axes.get(&piece.tensor).copied()).collect())
+        let spans: Vec<_> =
+            piece.spans.iter().flatten().chain(self.spans.get(&piece.tensor)).copied().collect();
+        nodes.piece(piece.tensor, &spans)
     }
-}
 
-pub fn write(nodes: &mut Nodes, network: &Network, entries: &[Entry], context: &mut Context) {
-    for entry in entries {
-        match entry {
-            Entry::Whole(step) => {
-                let step = &network.steps[*step];
-                let Some(rule) = context.rules.get(&step.operator).cloned() else {
-                    nodes.keep(step);
-                    continue;
-                };
-                let outputs: Vec<_> =
-                    step.outputs.iter().map(|&output| context.define(nodes, output)).collect();
-                nodes.run(step, &[&rule], |nodes, at| Some(context.read(nodes, step.inputs[at]?)), &outputs);
-            }
-            Entry::Split(split) => {
-                let results: Vec<_> =
-                    split.stage.body.results().map(|piece| context.define(nodes, piece.tensor)).collect();
-                Stage { network, split, context }.write_loop(nodes, &mut Vec::new(), &results);
+    pub fn write_stage(&mut self, nodes: &mut Nodes, network: &Network, split: &Split) {
+        let is_main = self.spans.is_empty();
+        let name =
+            |piece: &Piece| if is_main { nodes.result(piece) } else { self.define(nodes, piece.tensor) };
+        let results: Vec<_> = split.stage.body.results().map(name).collect();
+        Stage { network, split, context: self }.write_loop(nodes, &mut Vec::new(), &results);
+    }
+
+    fn write_turn(&mut self, nodes: &mut Nodes, network: &Network, entries: &[Entry]) {
+        for entry in entries {
+            match entry {
+                Entry::Whole(step) => {
+                    let step = &network.steps[*step];
+                    let outputs: Vec<_> =
+                        step.outputs.iter().map(|&output| self.define(nodes, output)).collect();
+                    let input = |nodes: &mut Nodes, at: usize| Some(self.read(nodes, step.inputs[at]?));
+                    nodes.run(step, &[&self.rules[&step.operator]], input, &outputs);
+                }
+                Entry::Split(split) => self.write_stage(nodes, network, split),
             }
         }
     }
@@ -88,8 +91,7 @@ impl Stage<'_> {
             self.write_loop(nodes, positions, &bands);
             bands
         };
-        let scalar =
-            |name: &str, element| message::value_info(name, message::tensor_type(element, Some(&[])));
+        let scalar = |name: &str, element| message::value_info(name, message::tensor_type(element, Some([])));
         let still = nodes.scopes.apply("Identity", &[&goes_on]);
         let mut interface = (Message::default().bytes(GRAPH_NAME, name))
             .children(GRAPH_INPUT, [scalar(&turn, Element::INT64), scalar(&goes_on, Element::BOOL)])
@@ -106,7 +108,7 @@ impl Stage<'_> {
             if join.is_sequence { nodes.scopes.fresh("pieces") } else { result.clone() }
         };
         let outputs: Vec<_> = joins.iter().zip(results).map(name).collect();
-        nodes.scopes.scope().nodes.push((message::node("Loop", &inputs, &outputs), Some(scope)));
+        nodes.scopes.scope().nodes.push((message::node("Loop", &inputs, &outputs), vec![("body", scope)]));
         for ((join, pieces), result) in
             joins.iter().zip(&outputs).zip(results).filter(|((join, _), _)| join.is_sequence)
         {
@@ -200,9 +202,9 @@ impl Stage<'_> {
                 .rules(self.network, 0)
                 .map(|(step, rule)| (self.network.steps[step].operator, rule.clone()))
                 .collect(),
-            axes: body.pieces.iter().filter_map(|piece| Some((piece.tensor, piece.spans[0]?.axis))).collect(),
+            spans: body.pieces.iter().filter_map(|piece| Some((piece.tensor, piece.spans[0]?))).collect(),
         };
-        write(nodes, turn, entries, &mut context);
+        context.write_turn(nodes, turn, entries);
         body.results().map(|piece| context.read(nodes, piece.tensor)).collect()
     }
 
@@ -245,7 +247,7 @@ impl Join {
     }
 
     fn info(&self, name: &str) -> Message {
-        let tensor = message::tensor_type(self.element, Some(&vec![None; self.rank]));
+        let tensor = message::tensor_type(self.element, Some(vec![Message::default(); self.rank]));
         message::value_info(name, if self.is_sequence { message::sequence_type(tensor) } else { tensor })
     }
 

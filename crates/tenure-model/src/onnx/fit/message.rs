@@ -74,11 +74,17 @@ pub fn constant(name: &str, element: Element, shape: &[usize], data: &[u8]) -> M
     node("Constant", &[""; 0], &[name]).child(5, value)
 }
 
-/// A size of `None` is unknown.
-pub fn tensor_type(element: Element, shape: Option<&[Option<Dim>]>) -> Message {
-    let dimension =
-        |size: &Option<Dim>| size.iter().fold(Message::default(), |it, &size| it.int(1, size as i64));
-    let shape = shape.map(|shape| Message::default().children(1, shape.iter().map(dimension)));
+pub fn size(size: Dim) -> Message {
+    Message::default().int(1, size as i64)
+}
+
+pub fn symbol(name: &str) -> Message {
+    Message::default().bytes(2, name)
+}
+
+/// An empty message stands for an unknown size.
+pub fn tensor_type(element: Element, shape: Option<impl IntoIterator<Item = Message>>) -> Message {
+    let shape = shape.map(|sizes| Message::default().children(1, sizes));
     Message::default().child(1, Message::default().int(1, element.0).children(2, shape))
 }
 

@@ -2,8 +2,10 @@
 
 mod bounds;
 mod loops;
+mod main_graph;
 mod message;
 mod nodes;
+mod reuse;
 mod rewrite;
 mod rules;
 mod samples;
@@ -21,6 +23,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::splitting::{Candidate, Division, Network, Rewriter};
 use crate::{Error, Options};
+use reuse::Outline;
 use source::Source;
 
 /// A protocol buffer's limit.
@@ -47,7 +50,7 @@ impl<'a> Onnx<'a> {
                 "its opset is {opset}, and pieces need {least} or later; onnx.version_converter can raise it"
             )
         });
-        Ok(Self { file, network: steps::network(&source, options), source, obstacle })
+        Ok(Self { file, network: steps::network(&source), source, obstacle })
     }
 }
 
@@ -73,11 +76,10 @@ impl Rewriter for Onnx<'_> {
     }
 
     fn build(&self, division: &Division) -> Result<Candidate> {
-        let (changed, ram_bytes) = (!division.is_whole(), division.bytes() + self.overhead());
+        let (changed, entries) = (!division.is_whole(), division.entries(&self.network));
+        let ram_bytes = Outline::new(&self.source, &self.network, &entries).peak();
         let content = match changed {
-            true => {
-                rewrite::rewrite(self.file, &self.source, &self.network, &division.entries(&self.network))?
-            }
+            true => rewrite::rewrite(self.file, &self.source, &self.network, &entries)?,
             false => Content::quote(self.file, self.file),
         };
         if changed && content.len() > MAX_FILE_BYTES {

@@ -12,17 +12,16 @@ use crate::content::Content;
 use crate::graph::{Dim, TensorId};
 use crate::onnx::element::Element;
 use crate::onnx::wire::{Field, fields};
-use crate::splitting::{Rule, Step, Window, gcd};
+use crate::splitting::{Piece, Rule, Span, Step, Window, gcd};
 
 pub struct Nodes<'a> {
     pub source: &'a Source<'a>,
     pub scopes: Scopes,
-    /// The old tensors that the main graph still makes.
+    /// The old tensors that the main graph makes as it did.
     pub made: HashSet<TensorId>,
     file: &'a [u8],
     /// The main graph's nodes, as stored.
     records: Vec<Field<'a>>,
-    declared: HashSet<&'a str>,
 }
 
 impl<'a> Nodes<'a> {
@@ -31,15 +30,7 @@ impl<'a> Nodes<'a> {
         let is_unused =
             |prefix: &String| source.graph.tensors.iter().all(|tensor| !tensor.name.starts_with(prefix));
         let prefix = (0..).map(|count| format!("fit{count}_")).find(is_unused).unwrap_or_default();
-        let declared = source
-            .model
-            .graph
-            .value_info
-            .iter()
-            .chain(&source.model.graph.outputs)
-            .map(|info| info.name)
-            .collect();
-        Self { source, scopes: Scopes::new(prefix), made: HashSet::new(), file, records, declared }
+        Self { source, scopes: Scopes::new(prefix), made: HashSet::new(), file, records }
     }
 
     /// A part of the old file, which is not copied until it is written.
@@ -56,28 +47,46 @@ impl<'a> Nodes<'a> {
         self.source.name(tensor).into()
     }
 
-    /// Declares an old tensor that a loop now makes, so that the runtime still knows its shape.
-    pub fn define(&mut self, tensor: TensorId) -> String {
-        let name = self.source.name(tensor);
-        self.made.insert(tensor);
-        if !self.declared.contains(name) {
-            self.declare(name, tensor, &[]);
+    /// Names the tensor that a loop of the main graph joins from these pieces.
+    pub fn result(&mut self, piece: &Piece) -> String {
+        let name = self.source.name(piece.tensor);
+        if !self.source.graph.subgraphs[0].outputs.contains(&piece.tensor) {
+            self.declare(
+                name,
+                piece.tensor,
+                &piece.spans.iter().flatten().copied().collect::<Vec<_>>(),
+                name,
+            );
         }
         name.into()
     }
 
-    /// Declares a piece that is cut along these axes.
-    pub fn piece(&mut self, tensor: TensorId, axes: Vec<usize>) -> String {
+    /// Names a piece that is cut at these spans.
+    pub fn piece(&mut self, tensor: TensorId, spans: &[Span]) -> String {
         let name = self.scopes.fresh(self.source.name(tensor));
-        self.declare(&name, tensor, &axes);
+        let halos: String = spans
+            .iter()
+            .map(|Span { axis, rate, halo: [front, back] }| format!("_{axis}_{rate}_{front}_{back}"))
+            .collect();
+        let family =
+            format!("{}{}_{}{halos}", self.scopes.prefix, self.scopes.current, self.source.families[tensor]);
+        self.declare(&name, tensor, spans, &family);
         name
     }
 
-    fn declare(&mut self, name: &str, tensor: TensorId, cut: &[usize]) {
-        let is_fixed = |axis: usize| !cut.contains(&axis) && self.source.samples.symbols(tensor, axis) == 0;
-        let sizes =
-            self.source.shape(tensor).iter().enumerate().map(|(axis, &size)| is_fixed(axis).then_some(size));
-        let kind = message::tensor_type(self.source.element(tensor), Some(&sizes.collect::<Vec<_>>()));
+    /// The runtime fuses operators, and works in place, only where it knows that shapes are equal. So
+    /// the open sizes of one `family` of tensors get the same symbols.
+    fn declare(&mut self, name: &str, tensor: TensorId, spans: &[Span], family: &str) {
+        let is_open = |axis: usize| {
+            spans.iter().any(|span| span.axis == axis) || self.source.samples.symbols(tensor, axis) != 0
+        };
+        let size = |(axis, &size)| {
+            if is_open(axis) { message::symbol(&format!("{family}_{axis}")) } else { message::size(size) }
+        };
+        let kind = message::tensor_type(
+            self.source.element(tensor),
+            Some(self.source.shape(tensor).iter().enumerate().map(size)),
+        );
         self.scopes.scope().infos.push(message::value_info(name, kind));
     }
 
@@ -98,12 +107,12 @@ impl<'a> Nodes<'a> {
     ) {
         let (node, output) = (self.source.node(step.operator, 0), step.outputs[0]);
         let name = |nodes: &mut Self, at| input(nodes, at).unwrap_or_default();
-        if states_shape(&node) {
+        if states_shape(&node) && !rules.is_empty() {
             let data = name(self, 0);
             let shape = self.shape_of_piece(step, rules, &data);
             return self.scopes.push(message::node("Reshape", &[data, shape], &[&outputs[0]]));
         }
-        let has_sizes = node.kind() == "Resize" && node.optional(3).is_some();
+        let has_sizes = !rules.is_empty() && node.kind() == "Resize" && node.optional(3).is_some();
         let count = if has_sizes { 2 } else { node.inputs.len() };
         let mut inputs: Vec<_> = (0..count).map(|at| name(self, at)).collect();
         if has_sizes {
@@ -112,7 +121,7 @@ impl<'a> Nodes<'a> {
             let scales: Vec<_> =
                 axes.iter().flat_map(|&axis| ((to[axis] / from[axis]) as f32).to_le_bytes()).collect();
             inputs.push(self.scopes.constant(Element::FLOAT, &[axes.len()], &scales));
-        } else if node.kind() == "Expand" {
+        } else if node.kind() == "Expand" && !rules.is_empty() {
             // A size of 1 leaves the piece's own.
             let (rank, stated) = (self.source.shape(output).len(), node.dim(1, 0).unwrap_or(0) as usize);
             let is_cut: Vec<_> =

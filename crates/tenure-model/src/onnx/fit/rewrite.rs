@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::loops::{self, Context};
+use super::main_graph;
 use super::message::{self, GRAPH_VALUE_INFO, Message};
 use super::nodes::Nodes;
-use super::scopes::{MAIN, Scope};
+use super::scopes::{MAIN, Node, Scope};
 use super::source::Source;
 use crate::content::Content;
 use crate::error::Result;
@@ -25,7 +25,7 @@ pub fn rewrite(file: &[u8], source: &Source, network: &Network, entries: &[Entry
     let graph = graph.collect::<Result<Vec<_>>>()?;
     let mut nodes =
         Nodes::new(source, file, graph.iter().copied().filter(|it| it.number == GRAPH_NODE).collect());
-    loops::write(&mut nodes, network, entries, &mut Context::default());
+    main_graph::write(&mut nodes, network, entries);
     network.outputs.iter().for_each(|&output| nodes.scopes.note_read(output));
     add_givens(&mut nodes, network);
 
@@ -118,10 +118,11 @@ fn homes(nodes: &Nodes, tensors: &[TensorId], may_repeat: bool) -> Vec<usize> {
 
 fn assemble(scopes: &mut [Scope], index: usize) -> Message {
     let Scope { interface, initializers, nodes, infos, .. } = std::mem::take(&mut scopes[index]);
-    let with_body = |(node, body): (Message, Option<usize>)| match body {
-        Some(body) => message::with_graph(node, "body", assemble(scopes, body)),
-        None => node,
+    let with_graphs = |(node, graphs): Node| {
+        graphs
+            .into_iter()
+            .fold(node, |node, (name, scope)| message::with_graph(node, name, assemble(scopes, scope)))
     };
-    let graph = Message::default().children(GRAPH_NODE, nodes.into_iter().map(with_body));
+    let graph = Message::default().children(GRAPH_NODE, nodes.into_iter().map(with_graphs));
     graph.children(GRAPH_INITIALIZER, initializers).join(interface).children(GRAPH_VALUE_INFO, infos)
 }

@@ -10,14 +10,16 @@ pub const MAIN: usize = 0;
 /// The end of a slice that runs to the end.
 pub const OPEN_END: Dim = i64::MAX as Dim;
 
+/// A node, and the scopes that are to be its attributes of these names.
+pub type Node = (Message, Vec<(&'static str, usize)>);
+
 #[derive(Default)]
 pub struct Scope {
     pub parent: Option<usize>,
     /// Inputs, outputs and the name. The main graph keeps its own.
     pub interface: Message,
     pub initializers: Vec<Message>,
-    /// Each with the scope of its body, if it is a loop.
-    pub nodes: Vec<(Message, Option<usize>)>,
+    pub nodes: Vec<Node>,
     pub infos: Vec<Message>,
     /// Results that can be used again, by their operator and inputs.
     known: HashMap<Vec<String>, String>,
@@ -25,7 +27,7 @@ pub struct Scope {
 
 impl Scope {
     /// Takes the nodes out, so that others can go before them.
-    pub fn take_nodes(&mut self) -> Vec<(Message, Option<usize>)> {
+    pub fn take_nodes(&mut self) -> Vec<Node> {
         self.known.clear();
         std::mem::take(&mut self.nodes)
     }
@@ -37,7 +39,7 @@ pub struct Scopes {
     /// The scopes that read each of the old tensors.
     pub readers: HashMap<TensorId, BTreeSet<usize>>,
     /// No old name has it.
-    prefix: String,
+    pub prefix: String,
     names: usize,
 }
 
@@ -76,7 +78,7 @@ impl Scopes {
     }
 
     pub fn push(&mut self, node: Message) {
-        self.scope().nodes.push((node, None));
+        self.scope().nodes.push((node, Vec::new()));
     }
 
     fn once(&mut self, key: Vec<String>, node: impl FnOnce(&str) -> Message) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::rules::is_element_wise;
 use super::samples::Samples;
 use crate::Options;
 use crate::error::Result;
@@ -17,6 +18,10 @@ pub struct Source<'a> {
     pub samples: Samples,
     /// The main graph's.
     pub ids: HashMap<String, TensorId>,
+    /// By tensor: whether the samples tell its shape at any size. They do not if it depends on data.
+    pub is_sure: Vec<bool>,
+    /// By tensor: the first of those that element-wise operators give the same shape.
+    pub families: Vec<TensorId>,
 }
 
 impl<'a> Source<'a> {
@@ -24,7 +29,15 @@ impl<'a> Source<'a> {
         let (graph, values) = walk::infer(model, options)?;
         let main = graph.tensors.iter().enumerate().filter(|(_, tensor)| tensor.subgraph == 0);
         let ids = main.map(|(id, tensor)| (tensor.name.clone(), id)).collect();
-        Ok(Self { model, samples: Samples::new(model, options, &graph, values), graph, ids })
+        let samples = Samples::new(model, options, &graph, values);
+        let mut source = Self { model, graph, samples, ids, is_sure: Vec::new(), families: Vec::new() };
+        (source.is_sure, source.families) = (sure_shapes(&source, options), families(&source));
+        Ok(source)
+    }
+
+    /// Whether its shape is sure, and an empty constant can stand in for it.
+    pub fn is_plain(&self, tensor: TensorId) -> bool {
+        self.is_sure[tensor] && !self.shape(tensor).is_empty()
     }
 
     pub fn opset(&self) -> i64 {
@@ -65,4 +78,49 @@ impl<'a> Source<'a> {
     pub fn element(&self, tensor: TensorId) -> Element {
         self.samples.values[0][tensor].element
     }
+}
+
+fn sure_shapes(source: &Source, options: &Options) -> Vec<bool> {
+    let values = &source.samples.values;
+    let is_sure = |tensor: TensorId| {
+        let value = &values[0][tensor];
+        !value.is_bound
+            && value.sequence.is_none()
+            && !value.element.is_object()
+            && source.samples.has_fixed_rank(tensor)
+            && !options.values.contains_key(source.name(tensor))
+    };
+    let mut is_sure: Vec<_> = (0..source.graph.tensors.len()).map(is_sure).collect();
+    for Operator { reads, measures, writes, stateful, .. } in source.operators() {
+        let is_open = *stateful && values.len() > 1;
+        if is_open || reads.iter().chain(measures).any(|&tensor| !is_sure[tensor]) {
+            writes.iter().for_each(|&output| is_sure[output] = false);
+        }
+    }
+    is_sure
+}
+
+fn families(source: &Source) -> Vec<TensorId> {
+    let mut parents: Vec<_> = (0..source.graph.tensors.len()).collect();
+    let root = |parents: &[TensorId], mut tensor: TensorId| {
+        while parents[tensor] != tensor {
+            tensor = parents[tensor];
+        }
+        tensor
+    };
+    for (index, Operator { kind, reads, writes, .. }) in source.operators().iter().enumerate() {
+        let &[output] = &writes[..] else { continue };
+        if kind == "Softmax" || is_element_wise(&source.node(index, 0)) {
+            let is_alike = |&&input: &&TensorId| {
+                source.samples.values.iter().all(|it| it[input].shape == it[output].shape)
+            };
+            for &input in reads.iter().filter(is_alike) {
+                let (a, b) = (root(&parents, input), root(&parents, output));
+                parents[a.max(b)] = a.min(b);
+            }
+        }
+    }
+    // A parent comes first, so it already names its root.
+    (0..parents.len()).for_each(|tensor| parents[tensor] = parents[parents[tensor]]);
+    parents
 }

@@ -5,8 +5,7 @@
 
 use super::rules;
 use super::source::Source;
-use crate::Options;
-use crate::graph::{Dim, Operator, Storage, TensorId, product};
+use crate::graph::{Dim, Storage, TensorId, product};
 use crate::onnx::element::Element;
 use crate::onnx::node::Node;
 use crate::splitting::{Network, Prices, Rule, Step, Style};
@@ -29,7 +28,7 @@ const PRICES: Prices = Prices {
     slice_records: 0,
 };
 
-pub fn network(source: &Source, options: &Options) -> Network {
+pub fn network(source: &Source) -> Network {
     let (graph, samples) = (&source.graph, &source.samples);
     let axes =
         |tensor: TensorId| (0..source.shape(tensor).len()).map(move |axis| samples.symbols(tensor, axis));
@@ -46,7 +45,7 @@ pub fn network(source: &Source, options: &Options) -> Network {
     };
     // The inputs are the caller's memory.
     network.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
-    let is_sure = sure_shapes(source, options);
+    let is_sure = &source.is_sure;
     let mut is_active: Vec<_> =
         graph.tensors.iter().map(|tensor| tensor.storage != Storage::Constant).collect();
     let mut readers = vec![0; graph.tensors.len()];
@@ -82,27 +81,6 @@ pub fn network(source: &Source, options: &Options) -> Network {
     network
 }
 
-/// By tensor: whether the samples tell its shape at any size. They do not if it depends on data.
-fn sure_shapes(source: &Source, options: &Options) -> Vec<bool> {
-    let values = &source.samples.values;
-    let is_sure = |tensor: TensorId| {
-        let value = &values[0][tensor];
-        !value.is_bound
-            && value.sequence.is_none()
-            && !value.element.is_object()
-            && source.samples.has_fixed_rank(tensor)
-            && !options.values.contains_key(source.name(tensor))
-    };
-    let mut is_sure: Vec<_> = (0..source.graph.tensors.len()).map(is_sure).collect();
-    for Operator { reads, measures, writes, stateful, .. } in source.operators() {
-        let is_open = *stateful && values.len() > 1;
-        if is_open || reads.iter().chain(measures).any(|&tensor| !is_sure[tensor]) {
-            writes.iter().for_each(|&output| is_sure[output] = false);
-        }
-    }
-    is_sure
-}
-
 fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
     let (operator, node) = (&source.operators()[index], source.node(index, 0));
     let mut inputs = source.inputs(index);
@@ -128,7 +106,7 @@ fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
         in_place: is_view
             || matches!(
                 node.kind(),
-                "Relu" | "LeakyRelu" | "Sigmoid" | "Tanh" | "HardSigmoid" | "Elu" | "Clip"
+                "Relu" | "LeakyRelu" | "Sigmoid" | "Tanh" | "HardSigmoid" | "Elu" | "Clip" | "Softmax"
             ),
         // Elsewhere a crop would come between operators that are fused, or that share a blocked layout.
         croppable: matches!(node.kind(), "ConvTranspose" | "Resize" | "Concat" | "DepthToSpace"),
@@ -167,6 +145,8 @@ fn scratch(node: &Node, read: u64, written: u64) -> Option<u64> {
     match node.kind() {
         // The larger of the two may be copied to or from the blocked layout.
         "Conv" if input.element == Element::FLOAT && input.shape.len() == 4 => Some(read.abs_diff(written)),
+        // Fused with a bias, it has a buffer of its own.
+        "Gelu" | "Erf" | "BiasGelu" => Some(written),
         // One sample's columns.
         "ConvTranspose" => floats(product(input.shape.get(2..)?) * product(node.shape(1).ok()?.get(1..)?)),
         kind if kind.ends_with("Attention") => {
