@@ -51,7 +51,7 @@ impl Body {
     /// `is_kept` says which tensors are needed whole after the loop. `None` if the steps' strides have
     /// no reasonable common multiple.
     pub fn new(network: &Network, members: &[Member], is_kept: impl Fn(TensorId) -> bool) -> Option<Self> {
-        let cuts = (0..members[0].1.len()).map(|cut| Geometry::new(network, members, cut));
+        let cuts = (0..members[0].1.len()).map(|cut| Geometry::new(network, members, cut, &is_kept));
         let cuts = cuts.collect::<Option<Vec<_>>>()?;
         let (mut body, mut known, mut made) = (Self::default(), HashMap::new(), HashMap::new());
         for (member, &(index, frames)) in members.iter().enumerate() {
@@ -140,7 +140,12 @@ struct Geometry<'a> {
 impl<'a> Geometry<'a> {
     const MAX_PERIOD: Dim = 1 << 31;
 
-    fn new(network: &'a Network, members: &[Member], cut: usize) -> Option<Self> {
+    fn new(
+        network: &'a Network,
+        members: &[Member],
+        cut: usize,
+        is_kept: &dyn Fn(TensorId) -> bool,
+    ) -> Option<Self> {
         let frames = || members.iter().map(|(_, frames)| frames[cut]);
         let period = frames().try_fold(1, |period, Frame { rate, .. }| {
             Some(period / gcd(period, rate.under) * rate.under).filter(|&period| period < Self::MAX_PERIOD)
@@ -149,7 +154,7 @@ impl<'a> Geometry<'a> {
         let rules: Vec<_> = steps.iter().zip(frames()).map(|(step, frame)| &step.rules[frame.rule]).collect();
         let mut halos = vec![[0; 2]; members.len()];
         if rules.iter().any(|rule| rule.window.padding != [0; 2]) {
-            let [front, back] = [0, 1].map(|end| halos_at(end, &steps, &rules));
+            let [front, back] = [0, 1].map(|end| halos_at(end, &steps, &rules, is_kept));
             halos = front.into_iter().zip(back).map(Into::into).collect();
         }
         Some(Self {
@@ -174,8 +179,8 @@ impl<'a> Geometry<'a> {
 }
 
 /// The least halo of each member at one end, in its own strides.
-fn halos_at(end: usize, steps: &[&Step], rules: &[&Rule]) -> Vec<Dim> {
-    let divide = |rows: Dim, by: Dim| (rows + by - 1) / by;
+fn halos_at(end: usize, steps: &[&Step], rules: &[&Rule], is_kept: &dyn Fn(TensorId) -> bool) -> Vec<Dim> {
+    let divide = |rows: Dim, by: Dim| (rows + by - 1).div_euclid(by);
     let makers: HashMap<_, _> = steps
         .iter()
         .enumerate()
@@ -186,17 +191,18 @@ fn halos_at(end: usize, steps: &[&Step], rules: &[&Rule]) -> Vec<Dim> {
         .filter_map(|(input, reader)| Some((*makers.get(input)?, reader)))
         .collect();
     // First the rows that must be right, from the results backward.
-    let mut right = vec![0; steps.len()];
+    let is_result = |step: &&Step| step.outputs.iter().any(|&output| is_kept(output));
+    let mut right: Vec<_> = steps.iter().map(|step| is_result(step).then_some(0)).collect();
     let right_in = |member: usize, rows: Dim| {
         let window = rules[member].window;
         divide(rows * window.stride + window.padding[end], window.spread)
     };
     for &(maker, reader) in &edges {
-        right[maker] = right[maker].max(right_in(reader, right[reader]));
+        right[maker] = right[maker].max(Some(right_in(reader, right[reader].unwrap_or(0))));
     }
     let least = |member: usize| {
-        let window = rules[member].window;
-        divide(right[member], window.spread).max(divide(right_in(member, right[member]), window.stride))
+        let (window, rows) = (rules[member].window, right[member].unwrap_or(0));
+        divide(rows, window.spread).max(divide(right_in(member, rows), window.stride)).max(0)
     };
     let mut halos: Vec<_> = (0..steps.len()).map(least).collect();
     // A maker has all the rows that its reader takes, and a reader that cannot crop takes all that it has.

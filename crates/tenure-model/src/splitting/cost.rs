@@ -8,6 +8,9 @@ use super::network::{Network, Step, Style};
 use super::stage::Stage;
 use crate::graph::{TensorId, product};
 
+/// The share of time that an operator loses when its weights are not packed.
+const UNPACKED_TIME: f64 = 0.25;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// The most bytes of tensors and scratch at once.
@@ -149,7 +152,7 @@ impl<'a> Estimator<'a> {
                         * cuts.iter().map(|cut| cut.turns() as f64 / 2.0).sum::<f64>();
                     slices += 1 + u64::from(has_halo);
                 }
-                Action::Run { step, outputs, .. } => {
+                Action::Run { step, inputs, outputs, .. } => {
                     let (step, (largest, total)) = (&steps[*step], shares[outputs[0]]);
                     let made: f64 = outputs.iter().map(|&piece| bytes(piece)).sum();
                     let mut overwrites = false;
@@ -167,6 +170,9 @@ impl<'a> Estimator<'a> {
                     peak = peak.max(live + extra + step.scratch as f64 * largest + step.fixed_scratch as f64);
                     live += made;
                     cost.time += step.time * (total - 1.0);
+                    if step.packed.is_some_and(|at| matches!(inputs[at], Some(Operand::Piece(_)))) {
+                        cost.time += step.time * UNPACKED_TIME;
+                    }
                     cost.multiplications += step.multiplications * (total - 1.0);
                     if *style == Style::Unrolled {
                         cost.records += step.records * (turns as u64 - 1);

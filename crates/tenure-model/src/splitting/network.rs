@@ -56,6 +56,8 @@ pub struct Step {
     pub rules: Vec<Rule>,
     pub time: f64,
     pub multiplications: f64,
+    /// The position of weights that the runtime packs beforehand, unless they are sliced.
+    pub packed: Option<usize>,
     /// What it needs while it runs, in proportion to its output.
     pub scratch: u64,
     /// What it needs whatever the size of its output.
@@ -88,6 +90,7 @@ pub struct Window {
     pub stride: Dim,
     pub spread: Dim,
     /// How far the operator looks past the front and the back of its input, in `1 / spread` rows.
+    /// It is negative where the last rows are never read.
     pub padding: [Dim; 2],
     /// The output's size is in proportion to the input's, whatever that is.
     pub is_proportional: bool,
@@ -102,12 +105,12 @@ impl Window {
 
     /// A convolution or a pool.
     pub fn sliding(stride: Dim, padding: [Dim; 2]) -> Self {
-        Self { stride, spread: 1, padding: padding.map(|rows| rows.max(0)), is_proportional: false }
+        Self { stride, spread: 1, padding, is_proportional: false }
     }
 
     /// A transposed convolution, or an enlargement.
     pub fn spreading(spread: Dim, padding: [Dim; 2]) -> Self {
-        Self { spread, ..Self::sliding(1, padding) }
+        Self { spread, ..Self::sliding(1, padding.map(|rows| rows.max(0))) }
     }
 }
 
@@ -173,7 +176,7 @@ impl Network {
         let Window { stride, spread, padding, .. } = rule.window;
         let sliced = || step.inputs.iter().zip(&rule.inputs).filter_map(|(&input, &axis)| input.zip(axis));
         [stride, spread].iter().all(|number| (1..1 << 31).contains(number))
-            && padding.iter().all(|&rows| rows < 1 << 31)
+            && padding.iter().all(|rows| rows.abs() < 1 << 31)
             && !step.outputs.is_empty()
             && step.outputs.iter().all(|&output| has(output, rule.axis))
             && sliced().next().is_some()

@@ -98,6 +98,8 @@ fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
     let multiplications = multiplications(&node, output).unwrap_or(0.0);
     Step {
         operator: index,
+        packed: (multiplications > 0.0 && inputs.get(1).copied().flatten().is_some_and(|it| !is_active[it]))
+            .then_some(1),
         inputs,
         outputs: operator.writes.clone(),
         time: multiplications + if is_view { 0.0 } else { (read + written) as f64 * BYTE_TIME },

@@ -159,8 +159,9 @@ fn sliding(kernel: &Kernel, axis: usize, extent: Dim, [input, output]: [&[Dim]; 
     let (stride, is_valid) = (kernel.option(3 - axis, 0)?, kernel.flag(0));
     let (&input, &output) = (input.get(axis)?, output.get(axis)?);
     let expected = (input - if is_valid { extent } else { 1 }).checked_div(stride)? + 1;
-    let padding = ((output - 1) * stride + extent - input).max(0);
-    (output == expected).then(|| Window::sliding(stride, [padding / 2, padding - padding / 2]))
+    let beyond = (output - 1) * stride + extent - input;
+    let front = beyond.max(0) / 2;
+    (output == expected).then(|| Window::sliding(stride, [front, beyond - front]))
 }
 
 /// It pads as the convolution from its output to its input would.
