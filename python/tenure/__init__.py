@@ -31,13 +31,15 @@ if TYPE_CHECKING:
         plan,
         plan_model,
     )
+    from tenure._reports import Profile, Report, profile, report
 else:
 
     def __getattr__(name: str) -> object:
-        """The planner loads on first use."""
+        """The planner and the reports load on first use."""
         if name not in __all__:
             raise AttributeError(f"module 'tenure' has no attribute {name!r}")
-        return getattr(__import__("tenure._planning", fromlist=[name]), name)
+        module = "_reports" if name.lower() in ("profile", "report") else "_planning"
+        return getattr(__import__(f"tenure.{module}", fromlist=[name]), name)
 
 
 __version__ = _native.VERSION
@@ -53,7 +55,9 @@ __all__ = [
     "PlacedTensor",
     "Plan",
     "Pool",
+    "Profile",
     "Recording",
+    "Report",
     "Stats",
     "Stream",
     "default_pool",
@@ -63,6 +67,8 @@ __all__ = [
     "pinned_pool",
     "plan",
     "plan_model",
+    "profile",
+    "report",
     "stats",
     "step",
     "trim",

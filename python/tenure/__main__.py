@@ -1,11 +1,15 @@
 """Run a Python program, unchanged, with its tensors and arrays on tenure's pool.
 
-usage: python -m tenure [OPTION ...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]
+usage: python -m tenure [OPTION ...] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGUMENT ...]
 
-  --limit SIZE   the most memory that each process's pool may hold, such as 4GiB
-  --cuda         also put PyTorch's CUDA tensors on tenure's pool for each device
-  --report       print each process's figures to standard error when it ends
-  --trace FILE   record a trace for `tenure replay`; a child adds its process id to the name
+  --profile FILE  record which lines hold the memory, for `tenure report FILE`
+  --limit SIZE    the most memory that each process's pool may hold, such as 4GiB
+  --limit auto    raise an exception before the job outgrows its cgroup, ulimit or machine
+  --limit 90%     the same, at that share of the tightest of them
+  --compare       run the job with the pool and without, and print both times and peaks
+  --cuda          also put PyTorch's CUDA tensors on tenure's pool for each device
+  --report        print each process's figures to standard error when it ends
+  --trace FILE    record a trace for `tenure replay`; a child adds its process id to the name
 """
 
 import os
@@ -14,8 +18,9 @@ import sys
 
 from tenure import _install
 
-VALUES = {"--limit": "TENURE_LIMIT", "--trace": "TENURE_TRACE"}
-FLAGS = {"--cuda": "TENURE_CUDA", "--report": "TENURE_REPORT"}
+VALUES = {"--limit": "TENURE_LIMIT", "--profile": "TENURE_PROFILE", "--trace": "TENURE_TRACE"}
+COMPARE = "--compare"
+FLAGS = {COMPARE: COMPARE, "--cuda": "TENURE_CUDA", "--report": "TENURE_REPORT"}
 
 
 def refuse(reason: str) -> None:
@@ -62,17 +67,30 @@ def main() -> None:
     settings = take_options(arguments)
     if not arguments:
         refuse("give a script, or -m and a module")
-    if "site" not in sys.modules or not any(
-        os.path.exists(f"{folder}/tenure.pth") for folder in site_folders()
-    ):
+    if not hasattr(sys, "_tenure_pth"):
         refuse("the package must be installed in this Python's site-packages; or call tenure.install()")
-    os.execve(sys.executable, [sys.executable, *interpreter_flags(), *arguments], os.environ | settings)
+    command = command_for(arguments)
+    if settings.pop(COMPARE, None):
+        from tenure._compare import compare
+
+        sys.exit(compare(command, settings))
+    os.execve(command[0], command, os.environ | settings)
 
 
-def site_folders() -> list[str]:
-    import site
-
-    return site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+def command_for(arguments: list[str]) -> list[str]:
+    """A name that is no file here may be a command, such as `pytest`. This Python's own come first."""
+    name, python = arguments[0], [sys.executable, *interpreter_flags()]
+    if name.startswith("-") or "/" in name or os.path.exists(name):
+        return [*python, *arguments]
+    folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+    for path in (os.path.join(folder, name) for folder in folders):
+        if os.path.isfile(path) and os.access(path, os.R_OK | os.X_OK):
+            with open(path, "rb") as file:
+                first_line = file.readline(256)
+            # Its first line may name another Python, which lacks tenure.
+            is_python = first_line.startswith(b"#!") and b"python" in first_line
+            return [*(python if is_python else []), path, *arguments[1:]]
+    return [*python, *arguments]
 
 
 if __name__ == "__main__":

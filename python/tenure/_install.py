@@ -4,24 +4,18 @@ This runs before the program does, so it imports as little as it can. Children l
 from the environment, and `tenure.pth` calls `at_startup` in each.
 """
 
-import atexit
 import os
 import sys
 
-from tenure import _hooks, _native
+from tenure import _exits, _hooks, _limits, _native, _profiling
 from tenure._warning import warn
-from tenure._wrapping import wrap_function
-
-TYPE_CHECKING = False  # Importing `typing` would slow every start.
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 FIRST, CHILD = "1", "child"
 # A name in these folders stands for a stream, such as /dev/stdout. No file belongs beside it.
 STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
 _is_child = False
-_closes = False
+_follows_forks = False
 
 
 def install(
@@ -36,15 +30,13 @@ def install(
     Each framework is hooked now if it is imported, and else when it is. Child processes do the same,
     each with its own pool. Calling this again only adds to the settings.
 
-    limit: the most memory that the pool may hold, in bytes or as text such as "4GiB".
+    limit: the most memory that the pool may hold, in bytes or as text such as "4GiB". "auto" is whatever
+        the system allows the job, and "90%" is that share of it.
     report: print the pool's figures to standard error at exit.
     trace: record to this file, for `tenure replay`. A child adds its process id to the name.
     cuda: also put PyTorch's CUDA tensors on each device's pool. It must come before CUDA's first use.
     """
-    pool = _native.default_pool()
-    if limit is not None:
-        pool.limit = limit
-        os.environ["TENURE_LIMIT"] = str(pool.limit or "")
+    _set_limit(limit)
     if report or trace:
         path = os.path.abspath(trace) if trace else None
         _open(report, path)
@@ -67,10 +59,29 @@ def at_startup() -> None:
     _is_child = mode == CHILD
     try:
         install(report=_is_on("TENURE_REPORT"), trace=os.environ.get("TENURE_TRACE"))
+        if profile := os.environ.get(_profiling.VARIABLE):
+            _profiling.start(profile, is_first=not _is_child and _profiling.leads_the_job())
     except (OSError, ValueError) as error:
         print(f"tenure: {error}", file=sys.stderr, flush=True)
         # An exception this early would be printed as a fault of Python's start-up.
         os._exit(2)
+
+
+def _set_limit(limit: int | str | None) -> None:
+    # The pool itself reads this variable, and knows only sizes.
+    if _limits.is_share(os.environ.get("TENURE_LIMIT")):
+        share = os.environ.pop("TENURE_LIMIT")
+        limit = share if limit is None else limit
+    pool = _native.default_pool()
+    if isinstance(limit, str) and _limits.is_share(limit):
+        _limits.set_share(limit)
+        os.environ.pop("TENURE_LIMIT", None)
+    elif limit is not None:
+        pool.limit = limit
+        os.environ["TENURE_LIMIT"] = str(pool.limit or "")
+        _limits.clear_share()
+    elif not (_hooks.are_installed() or os.environ.get("TENURE_LIMIT")):
+        _limits.inherit_share()
 
 
 def _is_on(variable: str) -> bool:
@@ -78,6 +89,7 @@ def _is_on(variable: str) -> bool:
 
 
 def _open(report: bool, trace: str | None) -> None:
+    global _follows_forks
     if _is_child:
         try:
             _native.open(report, _trace_of_child(trace), True)
@@ -86,7 +98,10 @@ def _open(report: bool, trace: str | None) -> None:
             warn(str(error))
     else:
         _native.open(report, trace, False)
-    _close_at_any_exit()
+    _exits.watch()
+    if not _follows_forks:
+        _follows_forks = True
+        os.register_at_fork(after_in_child=_after_fork)
 
 
 def _trace_of_child(trace: str | None) -> str | None:
@@ -94,24 +109,6 @@ def _trace_of_child(trace: str | None) -> str | None:
         return None
     stem, extension = os.path.splitext(trace)
     return f"{stem}.{os.getpid()}{extension}"
-
-
-def _close_at_any_exit() -> None:
-    global _closes
-    if _closes:
-        return
-    _closes = True
-    # Forked workers leave this way, which skips `atexit`.
-    wrap_function([os], "_exit", _close_and_exit)
-    atexit.register(_native.close)
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def _close_and_exit(exit_at_once: "Callable[..., None]", /, *arguments: object, **keywords: object) -> None:
-    # A call with bad arguments raises, and the process goes on.
-    if [hasattr(status, "__index__") for status in (*arguments, *keywords.values())] == [True]:
-        _native.close()
-    exit_at_once(*arguments, **keywords)
 
 
 def _after_fork() -> None:

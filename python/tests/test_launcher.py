@@ -1,11 +1,15 @@
 """`python -m tenure` behaves as `python` does."""
 
 import json
+import re
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
+
+import tenure
 
 SHOW = """
 import sys
@@ -105,3 +109,40 @@ def test_the_wheel_brings_the_command(tmp_path):
     report = json.loads(subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout)
     assert (report["peak_live_bytes"], len(report["runs"])) == (5000, 2)
     assert subprocess.run([*command, "--limit=4KiB"], cwd=tmp_path, capture_output=True).returncode == 1
+
+
+def test_a_console_script_runs_hooked(python, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import numpy, tenure\ndef test(): assert tenure.stats().frameworks['numpy'].hooked"
+    )
+    assert "1 passed" in python("-m", "tenure", "pytest", "-q", "test_it.py").stdout
+
+
+def test_the_package_may_be_in_a_folder_that_another_environment_adds(tmp_path):
+    """This is how `uv run --with` lays it out."""
+    venv.create(tmp_path / "overlay")
+    folder = str(Path(tenure.__file__).parents[1])
+    [packages] = tmp_path.glob("overlay/lib/*/site-packages")
+    command = [tmp_path / "overlay/bin/python", "-m", "tenure", "--report", "-c", "import numpy"]
+    (packages / "overlay.pth").write_text(f"import site; site.addsitedir({folder!r})")
+    assert "numpy: hooked" in subprocess.run(command, text=True, capture_output=True).stderr
+    # A folder that is merely on the path hooks nothing, which must not go unsaid.
+    (packages / "overlay.pth").write_text(folder)
+    assert subprocess.run(command, capture_output=True).returncode == 2
+
+
+def test_compare_runs_the_job_both_ways(python, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import numpy, sys
+print("tenure" in sys.modules, input())
+block = numpy.ones((200 if "tenure" in sys.modules else 400) << 20, "u1")
+""")
+    (tmp_path / "input").write_text("typed\n")
+    with open(tmp_path / "input") as stdin:
+        command = [sys.executable, "-m", "tenure", "--compare", tmp_path / "job.py"]
+        result = subprocess.run(command, stdin=stdin, text=True, capture_output=True, check=True)
+    assert result.stdout == "True typed\nFalse typed\n"
+    pooled, plain = map(float, re.findall(r"([\d.]+) MiB", result.stderr))
+    assert 200 < pooled < 300 < 400 < plain < 500
+    assert re.search(r"^time +[\d.]+ s +[\d.]+ s +[+-]\d+%$", result.stderr, re.MULTILINE)
+    assert "status 7" in python("-m", "tenure", "--compare", "-c", "exit(7)", status=7).stderr

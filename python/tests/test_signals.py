@@ -66,3 +66,27 @@ def test_a_child_behaves_as_it_does_without_tenure(program, name):
     plain, hooked = [program(source, "--report", "--trace=t.csv", plain=plain) for plain in (True, False)]
     assert "Traceback" not in plain.stderr
     assert hooked.stdout == plain.stdout
+
+
+@pytest.mark.parametrize(
+    "handling",
+    [
+        "",
+        # As uvicorn does in gunicorn's workers.
+        """
+        def shut_down(*_):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, shut_down)
+        """,
+    ],
+    ids=["no handler", "raised again"],
+)
+def test_a_terminated_main_process_gives_its_report_and_a_whole_trace(program, tmp_path, handling):
+    source = "import signal\n" + textwrap.dedent(handling)
+    source += (
+        "[tenure.default_pool().allocate(7777) for _ in range(3000)]; os.kill(os.getpid(), 15); print(1)"
+    )
+    result = program(source, "--report", "--trace=t.csv", status=-15)
+    assert (result.stdout, result.stderr.count("tenure, process")) == ("", 1)
+    assert (tmp_path / "t.csv").read_text().count(",7777,") == 3000

@@ -8,6 +8,7 @@ mod output;
 mod plan;
 mod progress;
 mod replay;
+mod report;
 mod svg;
 mod verify;
 
@@ -30,6 +31,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say where the memory went, from a profile, a trace or a PyTorch CUDA snapshot
+    Report(report::Arguments),
     /// Run an allocation trace through tenure and through the system allocator
     Replay(replay::Arguments),
     /// Place a model's tensors, or buffers with known lifetimes, in the smallest arena
@@ -53,6 +56,7 @@ pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -
         }
     };
     let outcome = match arguments.command {
+        Command::Report(arguments) => report::run(&arguments),
         Command::Replay(arguments) => replay::run(itself, &arguments),
         Command::Plan(arguments) => plan::run(&arguments),
         Command::Fit(arguments) => fit::run(&arguments),

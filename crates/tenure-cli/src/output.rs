@@ -18,6 +18,10 @@ pub fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+pub fn warn(warnings: impl IntoIterator<Item = impl std::fmt::Display>) {
+    warnings.into_iter().for_each(|warning| drop(writeln!(io::stderr(), "tenure: warning: {warning}")));
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
     print(&serde_json::to_string_pretty(value).map_err(Failure::bad_input)?)
 }

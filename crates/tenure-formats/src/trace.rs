@@ -1,7 +1,6 @@
 //! Allocation traces: `alloc,ID,BYTES`, `free,ID,` and `step,,` under the header `op,id,size`.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use crate::table::Table;
@@ -53,6 +52,8 @@ pub struct Trace {
     pub blocks: Vec<Block>,
     /// The most bytes live at once.
     pub peak_live_bytes: u64,
+    /// Set if the last row was cut short, by a kill or a full disk, and is left out.
+    pub warning: Option<String>,
 }
 
 impl Trace {
@@ -64,9 +65,22 @@ impl Trace {
     /// Reads and checks the rows of a table that has [`COLUMNS`].
     pub fn from_table(mut table: Table<'_>) -> Result<Self, Error> {
         let mut reader = Reader::new(&table)?;
+        let mut rows_are_full = true;
         while table.advance()? {
-            let event = reader.event(&table)?;
-            reader.trace.events.push(event);
+            // What is left of a torn row may read as a smaller size or another id. A whole one has as many
+            // cells as those before it.
+            let is_short = table.width() < table.headings().len();
+            let may_be_torn = table.is_unended() && is_short;
+            let event = if may_be_torn && rows_are_full { None } else { Some(reader.event(&table)) };
+            match event {
+                Some(Ok(event)) => reader.trace.events.push(event),
+                Some(Err(error)) if !(may_be_torn || reader.lacks_its_size(&table)) => return Err(error),
+                _ => {
+                    reader.trace.warning =
+                        Some(format!("line {} was cut short, and is left out", table.line()))
+                }
+            }
+            rows_are_full &= !is_short;
         }
         Ok(reader.trace)
     }
@@ -80,8 +94,10 @@ struct Reader {
     zeroed: Option<usize>,
     stream: Option<usize>,
     streams: HashMap<Box<str>, u32>,
-    /// Each id's block, and the line that freed it.
-    known: HashMap<Box<str>, (u32, Option<u64>)>,
+    /// The block of each id that is not the block's own number, which the recorder's ids are.
+    renamed: HashMap<Box<str>, u32>,
+    /// The line that frees each block, or 0.
+    freed: Vec<u64>,
     live_bytes: u64,
     trace: Trace,
 }
@@ -98,7 +114,8 @@ impl Reader {
             zeroed: table.column(&["zeroed"]),
             stream: table.column(&["stream"]),
             streams: HashMap::from([("".into(), 0)]),
-            known: HashMap::new(),
+            renamed: HashMap::new(),
+            freed: Vec::new(),
             live_bytes: 0,
             trace: Trace::default(),
         })
@@ -111,6 +128,17 @@ impl Reader {
             op if op.eq_ignore_ascii_case("step") => Ok(Event::Step),
             op => Err(row.error(format!("the op {} is not alloc, free or step", quoted(op)))),
         }
+    }
+
+    /// Whether the file ends just before a size.
+    fn lacks_its_size(&self, row: &Table<'_>) -> bool {
+        row.is_unended() && row.text(self.op).eq_ignore_ascii_case("alloc") && row.text(self.size).is_empty()
+    }
+
+    fn block_named(&self, id: &str) -> Option<u32> {
+        let has_this_id =
+            |&number: &u32| self.trace.blocks.get(number as usize).is_some_and(|it| *it.id == *id);
+        id.parse().ok().filter(has_this_id).or_else(|| self.renamed.get(id).copied())
     }
 
     fn id<'r>(&self, row: &'r Table<'_>) -> Result<&'r str, Error> {
@@ -138,22 +166,23 @@ impl Reader {
         if !align.is_power_of_two() || align > MAX_ALIGN {
             return Err(row.error(format!("the align {align} is not a power of two up to {MAX_ALIGN}")));
         }
-        let zeroed = match row.text(self.zeroed).to_ascii_lowercase().as_str() {
-            "" | "0" | "false" | "no" => false,
-            "1" | "true" | "yes" => true,
+        let is_one_of =
+            |words: [&str; 3]| words.iter().any(|it| row.text(self.zeroed).eq_ignore_ascii_case(it));
+        let zeroed = match row.text(self.zeroed) {
+            text if text.is_empty() || is_one_of(["0", "false", "no"]) => false,
+            _ if is_one_of(["1", "true", "yes"]) => true,
             other => return Err(row.error(format!("zeroed is {}, not 0 or 1", quoted(other)))),
         };
         let stream = self.stream(row)?;
         let number = self.trace.blocks.len() as u32;
-        match self.known.entry(id.into()) {
-            Entry::Vacant(entry) => entry.insert((number, None)),
-            Entry::Occupied(entry) => {
-                let first = self.trace.blocks[entry.get().0 as usize].line;
-                return Err(
-                    row.error(format!("the id {} is repeated: line {first} allocates it", quoted(id)))
-                );
-            }
-        };
+        if let Some(first) = self.block_named(id) {
+            let first = self.trace.blocks[first as usize].line;
+            return Err(row.error(format!("the id {} is repeated: line {first} allocates it", quoted(id))));
+        }
+        if id.parse() != Ok(number) {
+            self.renamed.insert(id.into(), number);
+        }
+        self.freed.push(0);
         self.trace.blocks.push(Block { id: id.into(), size, align, zeroed, stream, line: row.line() });
         self.live_bytes += size;
         self.trace.peak_live_bytes = self.trace.peak_live_bytes.max(self.live_bytes);
@@ -162,13 +191,13 @@ impl Reader {
 
     fn free(&mut self, row: &Table<'_>) -> Result<u32, Error> {
         let id = self.id(row)?;
-        let Some((number, freed)) = self.known.get_mut(id) else {
+        let Some(number) = self.block_named(id) else {
             return Err(row.error(format!("the id {} is unknown: no earlier row allocates it", quoted(id))));
         };
-        if let Some(first) = freed.replace(row.line()) {
+        if let first @ 1.. = std::mem::replace(&mut self.freed[number as usize], row.line()) {
             return Err(row.error(format!("the id {} is freed twice: line {first} frees it", quoted(id))));
         }
-        self.live_bytes -= self.trace.blocks[*number as usize].size;
-        Ok(*number)
+        self.live_bytes -= self.trace.blocks[number as usize].size;
+        Ok(number)
     }
 }

@@ -79,7 +79,7 @@ fn a_bad_row_is_named_with_its_cause() {
         ("alloc,\"d,1\nstep,,", "never closed"),
     ];
     for (row, cause) in cases {
-        let message = read(format!("{CLEAN}{row}").as_bytes()).unwrap_err().to_string();
+        let message = read(format!("{CLEAN}{row}\n").as_bytes()).unwrap_err().to_string();
         assert!(message.starts_with("t.csv, line 7: ") && message.contains(cause), "{row}: {message}");
     }
 }

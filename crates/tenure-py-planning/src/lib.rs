@@ -1,4 +1,4 @@
-//! `tenure._planning`: the planner and the command. Its types and their documentation are in
+//! `tenure._planning`: the planner, the reports and the command. Its types and their documentation are in
 //! `python/tenure/_planning.pyi`.
 //!
 //! It is a library apart from `tenure._native`, so that a hooked program does not carry its code.
@@ -8,6 +8,7 @@
 mod arguments;
 mod model;
 mod plan;
+mod report;
 
 #[pyo3::pymodule]
 mod _planning {
@@ -19,6 +20,8 @@ mod _planning {
     use crate::model::{Embedded, ModelPlan, PlacedTensor, plan_model};
     #[pymodule_export]
     use crate::plan::{Lifetime, NoPlanError, Plan, plan};
+    #[pymodule_export]
+    use crate::report::Report;
 
     #[pyfunction]
     fn run_command(py: Python<'_>, itself: Vec<OsString>, arguments: Vec<OsString>) -> u8 {

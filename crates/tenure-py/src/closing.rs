@@ -5,13 +5,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use tenure::{Pool, Recording};
+use tenure_profile::Ending;
 
 use crate::errors::OrRaise;
 use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::hooks::{FRAMEWORKS, torch_cuda};
 use crate::pool::default_pool;
 use crate::stats::Stats;
-use crate::{standard_error, termination, trace_file};
+use crate::{profile, standard_error, termination, trace_file};
 
 struct Closing {
     process: u32,
@@ -39,9 +40,6 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     let allocations_if_idle = is_child.then(|| pool.stats().allocations);
     let closing = current.get_or_insert(Closing { process, pool, report, trace: None, allocations_if_idle });
     closing.report |= report;
-    if is_child {
-        termination::run_first(finish);
-    }
     if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
         let recording = closing.pool.record(trace_file::create(&path)?).or_raise()?;
         closing.trace = Some((path, recording));
@@ -50,9 +48,19 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     Ok(())
 }
 
-/// Marks a step in the trace, if there is one.
+/// Finishes everything before `SIGTERM` ends the process, unless the program handles that signal.
+#[pyfunction]
+pub fn close_when_terminated() {
+    termination::run_first(|| {
+        profile::finish(Ending::Terminated);
+        finish();
+    });
+}
+
+/// Marks a step in the trace and the profile, if there are any.
 #[pyfunction]
 pub fn step() {
+    profile::step();
     current().iter().flat_map(|closing| &closing.trace).for_each(|(_, recording)| recording.step());
 }
 
@@ -60,7 +68,7 @@ pub fn step() {
 #[pyfunction]
 pub fn close() {
     // On this thread, writing to a pipe that has no reader could end the process with `SIGPIPE`.
-    match termination::spawn_without_signals(finish) {
+    match termination::spawn_without_signals(termination::THREAD, finish) {
         Ok(thread) => drop(thread.join()),
         Err(_) => finish(),
     }

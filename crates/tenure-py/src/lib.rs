@@ -7,9 +7,13 @@ mod closing;
 mod cuda;
 mod errors;
 mod hooks;
+mod limit;
+mod per_process;
 mod pool;
+mod profile;
 mod standard_error;
 mod stats;
+mod system;
 mod termination;
 mod trace_file;
 
@@ -18,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::buffer::Buffer;
     #[pymodule_export]
-    use crate::closing::{close, open, step};
+    use crate::closing::{close, close_when_terminated, open, step};
     #[pymodule_export]
     use crate::cuda::{Stream, device_count, device_pool, pinned_pool};
     #[pymodule_export]
@@ -29,7 +33,13 @@ mod _native {
         torch_cuda::torch_cuda_functions, trim_malloc,
     };
     #[pymodule_export]
+    use crate::hooks::{small_arrays::take_all_arrays, torch_autograd::hook_autograd};
+    #[pymodule_export]
+    use crate::limit::{guard, unguard};
+    #[pymodule_export]
     use crate::pool::{Pool, Recording, default_pool};
+    #[pymodule_export]
+    use crate::profile::{end_profile, end_profile_at_exit, is_profiling, start_profile};
     #[pymodule_export]
     use crate::stats::{FrameworkStats, Stats, stats};
 

@@ -1,5 +1,5 @@
-//! Lets a child process finish its report when it gets `SIGTERM`, which is how `multiprocessing`
-//! ends its workers. A program's own handler is left alone, and replaces this one.
+//! Lets a process finish its report when it gets `SIGTERM`, which is how schedulers end jobs and
+//! `multiprocessing` its workers. A program's own handler is left alone, and replaces this one.
 //!
 //! A handler may do very little, so it wakes a thread. It uses a futex for that: a program could
 //! close a pipe, and give its numbers to files of its own.
@@ -19,6 +19,8 @@ const PAUSE_MILLISECONDS: c_int = 1000;
 /// The process ends after this long even if the report is stuck, such as on a full pipe.
 const DEADLINE: Duration = Duration::from_secs(5);
 
+pub const THREAD: &str = "tenure-closing";
+
 /// The process whose thread waits, and the process that got the signal. As these are ids, a forked
 /// child inherits neither state.
 static WAITING: AtomicU32 = AtomicU32::new(0);
@@ -28,10 +30,8 @@ static SIGNALLED: AtomicU32 = AtomicU32::new(0);
 pub fn run_first(action: fn()) {
     // Without a handler, the first process of a container ignores the signal.
     let would_end = process::id() != 1 && [libc::SIG_DFL, our_handler()].contains(&current_handler());
-    if !would_end || WAITING.load(SeqCst) == process::id() {
-        return;
-    }
-    if spawn_without_signals(move || wait_and_run(action)).is_ok() {
+    let is_waiting = WAITING.load(SeqCst) == process::id();
+    if would_end && (is_waiting || spawn_without_signals(THREAD, move || wait_and_run(action)).is_ok()) {
         WAITING.store(process::id(), SeqCst);
         // SAFETY: the handler makes only calls that are safe in one.
         unsafe { libc::signal(libc::SIGTERM, our_handler()) };
@@ -46,13 +46,13 @@ pub fn end_if_signalled() {
 }
 
 /// Starts a thread that takes none of the program's signals.
-pub fn spawn_without_signals(body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     // SAFETY: zeroed signal sets are valid, and this thread's mask is put back.
     unsafe {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = Builder::new().name("tenure-closing".into()).spawn(body);
+        let thread = Builder::new().name(name.into()).spawn(body);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         thread
     }
@@ -65,7 +65,7 @@ fn wait_and_run(action: fn()) {
         futex(libc::FUTEX_WAIT, seen);
     }
     let (done, is_done) = mpsc::channel();
-    let _ = spawn_without_signals(move || {
+    let _ = spawn_without_signals(THREAD, move || {
         action();
         let _ = done.send(());
     });

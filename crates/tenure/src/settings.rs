@@ -14,7 +14,8 @@ const NAMES: [&str; 6] = [
     "TENURE_HUGE_PAGES",
 ];
 /// The Python package reads these. Their spelling is checked here with the rest.
-const PYTHON_NAMES: [&str; 4] = ["TENURE_INSTALL", "TENURE_REPORT", "TENURE_TRACE", "TENURE_CUDA"];
+const PYTHON_NAMES: [&str; 5] =
+    ["TENURE_INSTALL", "TENURE_REPORT", "TENURE_PROFILE", "TENURE_TRACE", "TENURE_CUDA"];
 
 pub(crate) fn apply(mut builder: PoolBuilder, place: Place) -> Result<PoolBuilder> {
     for (name, value) in std::env::vars_os() {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from tenure import _native
 from tenure._imports import when_imported
 from tenure._warning import warn
@@ -43,6 +45,12 @@ def _hook(framework: ModuleType) -> None:
         give_up(framework, str(error))
     else:
         _native.note_hook(framework.__name__, None)
+
+
+def follow_torch() -> None:
+    """Show the profiler PyTorch's modules and backward passes, if it is hooked already."""
+    if hook := sys.modules.get(f"{__name__}.torch"):
+        hook.follow(sys.modules["torch"])
 
 
 def give_up(framework: ModuleType, reason: str) -> None:

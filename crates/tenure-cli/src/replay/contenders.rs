@@ -16,11 +16,10 @@ use crate::failure::Failure;
 const TENSOR_ALIGN: usize = 64;
 const TOUCH_STRIDE: usize = 4096;
 
-#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
     /// Huge pages and page moving on Linux; elsewhere the same as heap
-    #[default]
     Host,
     /// The system's allocator
     Heap,

@@ -17,6 +17,7 @@ use clap::ValueEnum;
 use tenure::ByteSize;
 use tenure_formats::quoted;
 use tenure_formats::trace::Trace;
+use tenure_report::Replayable;
 
 use crate::failure::Failure;
 use crate::output;
@@ -25,11 +26,11 @@ use measure::{Figures, Stop};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A CSV file with the columns op,id,size
+    /// A CSV file with the columns op,id,size, or a PyTorch CUDA snapshot
     trace: PathBuf,
-    /// Where tenure gets its memory
-    #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    /// Where tenure gets its memory [default: host, or simulated for a snapshot]
+    #[arg(long, value_enum)]
+    backend: Option<Backend>,
     /// The device's number, for the back end cuda
     #[arg(long, value_name = "N", default_value_t = 0)]
     device: u32,
@@ -54,14 +55,17 @@ pub struct WorkerArguments {
 
 pub fn run(itself: &[OsString], arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { backend, device, limit, .. } = *arguments;
-    let settings = Settings { backend, device, limit: limit.map(|limit| limit.0) };
-    settings.pool()?;
-    let trace = Trace::open(&arguments.trace)?;
     let name = arguments.trace.display().to_string();
+    let Replayable { trace, pytorch_reserved_bytes } = Replayable::open(&arguments.trace)?;
+    output::warn(trace.warning.iter().map(|warning| format!("{name}: {warning}")));
+    let usual = if pytorch_reserved_bytes.is_some() { Backend::Simulated } else { Backend::Host };
+    let settings = Settings { backend: backend.unwrap_or(usual), device, limit: limit.map(|limit| limit.0) };
+    settings.pool()?;
+    let row = if pytorch_reserved_bytes.is_some() { "event" } else { "line" };
     let explain = |stop: Stop| {
         let Some(block) = stop.block.map(|block| &trace.blocks[block as usize]) else { return stop.failure };
         let message = format!(
-            "{name}, line {}: the block {} does not fit: {}",
+            "{name}, {row} {}: the block {} does not fit: {}",
             block.line,
             quoted(&block.id),
             stop.failure.message
@@ -81,7 +85,7 @@ pub fn run(itself: &[OsString], arguments: &Arguments) -> Result<(), Failure> {
     if let Some(path) = &arguments.picture {
         output::replace_file(path, |file| picture::draw(file, &name, &trace, &tenure))?;
     }
-    let report = report::Report::new(name, settings, &trace, &tenure, &peers);
+    let report = report::Report::new(name, settings, &trace, &tenure, &peers, pytorch_reserved_bytes);
     if arguments.json { output::print_json(&report) } else { output::print(&report.text()) }
 }
 

@@ -8,6 +8,8 @@ use super::contenders::Settings;
 use super::measure::{Calls, Cost, Figures};
 use crate::output::{count, table};
 
+const RESERVED: &str = "peak reserved";
+
 #[derive(Serialize)]
 pub struct Report<'a> {
     trace: String,
@@ -17,6 +19,8 @@ pub struct Report<'a> {
     steps: u64,
     peak_live_bytes: u64,
     peak_reserved_bytes: u64,
+    /// For a snapshot: the most that PyTorch's own allocator held.
+    pytorch_reserved_bytes: Option<u64>,
     /// tenure first.
     runs: Vec<Run<'a>>,
 }
@@ -41,6 +45,7 @@ impl<'a> Report<'a> {
         trace: &Trace,
         tenure: &'a Figures,
         peers: &'a [Figures],
+        pytorch_reserved_bytes: Option<u64>,
     ) -> Self {
         let run = |figures: &'a Figures| Run {
             allocator: &figures.allocator,
@@ -59,6 +64,7 @@ impl<'a> Report<'a> {
             steps: trace.events.iter().filter(|event| **event == Event::Step).count() as u64,
             peak_live_bytes: trace.peak_live_bytes,
             peak_reserved_bytes: run(tenure).peak_reserved_bytes.unwrap_or(0),
+            pytorch_reserved_bytes,
             runs: [tenure].into_iter().chain(peers).map(run).collect(),
         }
     }
@@ -81,7 +87,7 @@ impl<'a> Report<'a> {
             self.row("", |run| Some(run.allocator.to_owned())),
             self.row("peak RSS", |run| run.peak_rss_bytes.map(memory)),
             self.row("peak physical", |run| run.peak_physical_bytes.map(memory)),
-            self.row("peak reserved", |run| run.peak_reserved_bytes.map(memory)),
+            self.row(RESERVED, |run| run.peak_reserved_bytes.map(memory)),
             self.row("time", |run| Some(time(run.whole))),
             self.row("  to the first step's end", |run| run.first_step.map(time)),
             self.row("  in warm steps", |run| run.warm.map(time)),
@@ -97,7 +103,11 @@ impl<'a> Report<'a> {
         ];
         let (allocations, steps, live) =
             (count(self.allocations), count(self.steps), ByteSize(self.peak_live_bytes));
-        let rows: Vec<_> = rows.into_iter().flatten().collect();
+        let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+        if let Some(bytes) = self.pytorch_reserved_bytes {
+            rows[0].push("PyTorch".to_owned());
+            rows.iter_mut().filter(|row| row[0] == RESERVED).for_each(|row| row.push(memory(bytes)));
+        }
         format!(
             "{}: {allocations} allocations, {steps} steps, {live} live at the peak\n\n{}",
             self.trace,

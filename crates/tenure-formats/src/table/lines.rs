@@ -12,13 +12,15 @@ pub(super) struct Lines<'a> {
     after_carriage_return: bool,
     /// The number of the line last read.
     pub number: u64,
+    /// Whether the input ended inside that line.
+    pub is_unended: bool,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(input: impl Read + 'a) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let input = BufReader::with_capacity(1 << 16, Box::new(decoded) as Box<dyn Read>);
-        Self { input, bytes: Vec::new(), after_carriage_return: false, number: 0 }
+        Self { input, bytes: Vec::new(), after_carriage_return: false, number: 0, is_unended: false }
     }
 
     /// Appends the next line to `text`, without its ending. False at the end of the input.
@@ -42,7 +44,8 @@ impl<'a> Lines<'a> {
         loop {
             let chunk = self.input.fill_buf()?;
             if chunk.is_empty() {
-                return Ok(!self.bytes.is_empty());
+                self.is_unended = !self.bytes.is_empty();
+                return Ok(self.is_unended);
             }
             if std::mem::take(&mut self.after_carriage_return) && chunk[0] == b'\n' {
                 self.input.consume(1);

@@ -180,6 +180,16 @@ impl<'a> Table<'a> {
             .map_err(|fault| self.error(format!("the {heading} {} {fault}", quoted(text))))
     }
 
+    /// Whether the file ends in the current row, with no line ending.
+    pub fn is_unended(&self) -> bool {
+        self.lines.is_unended
+    }
+
+    /// How many cells the current row has.
+    pub fn width(&self) -> usize {
+        self.cells.iter().count()
+    }
+
     /// The line on which the current row starts.
     pub fn line(&self) -> u64 {
         self.line

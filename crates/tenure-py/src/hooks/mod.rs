@@ -8,6 +8,7 @@ pub mod onnxruntime;
 pub mod small_arrays;
 pub mod throw;
 pub mod torch;
+pub mod torch_autograd;
 pub mod torch_cuda;
 mod torch_error;
 
@@ -22,6 +23,7 @@ use pyo3::prelude::*;
 use tenure::{Manager, Place, Pool, Request};
 
 use crate::stats::FrameworkStats;
+use crate::{limit, profile};
 
 pub static FRAMEWORKS: [&Framework; 4] =
     [&numpy::NUMPY, &onnxruntime::ONNXRUNTIME, &torch::TORCH, &torch_cuda::TORCH_CUDA];
@@ -49,13 +51,36 @@ impl Framework {
         Self { name, outcome: Mutex::new(None), stripes }
     }
 
+    /// An error is the reason, for the framework's exception.
     #[inline]
     fn allocate(
         &self,
         bytes: usize,
         options: impl FnOnce(Request) -> Request,
-    ) -> tenure::Result<*mut c_void> {
-        pool()?.allocate_raw(options(Request::new(bytes))).map(|block| self.count(block, bytes))
+    ) -> Result<*mut c_void, String> {
+        let pool = pool().map_err(|error| error.to_string())?;
+        let allocate = || pool.allocate_raw(options(Request::new(bytes))).map_err(|error| error.to_string());
+        let block = limit::within(pool, bytes, bytes, allocate).map_err(|reason| refuse(reason, bytes))?;
+        profile::allocated(profile::Place::Host, block.addr().get(), bytes);
+        Ok(self.count(block, bytes))
+    }
+
+    /// # Safety
+    /// The block is the pool's, and nothing uses its old address if this succeeds.
+    unsafe fn reallocate(
+        &self,
+        pool: &Pool,
+        block: *mut c_void,
+        bytes: usize,
+    ) -> Result<*mut c_void, String> {
+        let added = bytes.saturating_sub(pool.size_of(block.cast()).unwrap_or(0));
+        limit::freeing(block.addr());
+        // SAFETY: the caller's promise.
+        let reallocate =
+            || unsafe { pool.reallocate_raw(block.cast(), bytes) }.map_err(|error| error.to_string());
+        let resized =
+            profile::resizing(block.addr(), bytes, || limit::within(pool, bytes, added, reallocate));
+        Ok(self.count(resized.map_err(|reason| refuse(reason, bytes))?, added))
     }
 
     #[inline]
@@ -123,6 +148,11 @@ fn pool() -> tenure::Result<&'static Pool> {
     Manager::global().pool(Place::Host)
 }
 
+#[cold]
+fn refuse(reason: String, bytes: usize) -> String {
+    reason + &profile::refused(profile::Place::Host, bytes)
+}
+
 /// The pool, if the block is its own. Any other was made before the hook.
 #[inline]
 fn owner_of(block: *mut c_void) -> Option<&'static Pool> {
@@ -136,6 +166,8 @@ fn owner_of(block: *mut c_void) -> Option<&'static Pool> {
 #[inline]
 unsafe fn free(block: *mut c_void) -> bool {
     let Some(pool) = owner_of(block) else { return false };
+    profile::freeing(profile::Place::Host, block.addr());
+    limit::freeing(block.addr());
     // SAFETY: the caller gives up the block.
     let _ = unsafe { pool.free_raw(block.cast()) };
     true

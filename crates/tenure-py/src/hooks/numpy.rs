@@ -47,19 +47,19 @@ static OURS: Handler = {
 };
 
 thread_local! {
-    static FAILURE: Cell<Option<tenure::Error>> = const { Cell::new(None) };
+    static FAILURE: Cell<Option<String>> = const { Cell::new(None) };
 }
 
 /// NumPy raises its own exception for null. The reason waits for that.
 #[cold]
-fn fail(error: tenure::Error) -> *mut c_void {
-    let _ = FAILURE.try_with(|failure| failure.set(Some(error)));
+fn fail(reason: String) -> *mut c_void {
+    let _ = FAILURE.try_with(|failure| failure.set(Some(reason)));
     ptr::null_mut()
 }
 
 #[pyfunction]
 pub fn take_numpy_failure() -> Option<String> {
-    FAILURE.take().map(|error| error.to_string())
+    FAILURE.take()
 }
 
 /// NumPy's own handler asks for huge pages from this size on, unless that is switched off.
@@ -95,11 +95,9 @@ unsafe extern "C" fn realloc(context: *mut c_void, block: *mut c_void, bytes: us
         // SAFETY: the block is from that handler.
         return unsafe { (theirs.realloc)(theirs.context, block, bytes) };
     };
-    let old_bytes = pool.size_of(block.cast()).unwrap_or(0);
-    let added = bytes.saturating_sub(old_bytes);
-    SMALL_ARRAYS.note_resize(old_bytes, bytes);
+    SMALL_ARRAYS.note_resize(pool.size_of(block.cast()).unwrap_or(0), bytes);
     // SAFETY: NumPy gives up the old address if this succeeds.
-    unsafe { pool.reallocate_raw(block.cast(), bytes) }.map_or_else(fail, |block| NUMPY.count(block, added))
+    unsafe { NUMPY.reallocate(pool, block, bytes) }.unwrap_or_else(fail)
 }
 
 unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, size: usize) {

@@ -12,6 +12,11 @@ const MOST_BYTES: usize = 4 << 20;
 pub static SMALL_ARRAYS: SmallArrays =
     SmallArrays { bytes: AtomicUsize::new(0), takes_all: AtomicBool::new(false) };
 
+#[pyo3::pyfunction]
+pub fn take_all_arrays() {
+    SMALL_ARRAYS.take_all();
+}
+
 pub struct SmallArrays {
     /// An estimate: threads may race on it, and the size that NumPy frees with can be wrong.
     bytes: AtomicUsize,
@@ -24,7 +29,7 @@ fn cost(bytes: usize) -> usize {
 }
 
 impl SmallArrays {
-    /// A trace should have every array, and a limit must count them all.
+    /// A trace or a profile should have every array, and a limit must count them all.
     pub fn take_all(&self) {
         self.takes_all.store(true, Relaxed);
     }

@@ -1,0 +1,77 @@
+"""What a profile costs, beside Memray and torch.profiler: python benches/profiling.py [NAME ...]
+
+Each cell is the processor time and the peak RSS that profiling adds to the warm steps of a workload: to
+a run on tenure's pool for tenure, and to a plain run for the peers. Each figure is the least of three
+rounds, or of as many as ROUNDS says. WORKLOADS may name another file of workloads, which prints its
+`seconds` and `peak_rss` as JSON. PROFILERS may name fewer columns. Needs memray.
+Run `scripts/python-env --release` first.
+"""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import peers
+
+WORKLOADS = os.environ.get("WORKLOADS", str(Path(__file__).with_name("workloads.py")))
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+PROFILERS = os.environ.get("PROFILERS", "tenure memray torch.profiler").split()
+
+
+def run_workload(name: str, under_torch_profiler: bool) -> None:
+    # Processor time counts the profilers' own threads, and not the machine's other work.
+    time.perf_counter = time.process_time
+    sys.argv, sys.path[0] = [WORKLOADS, name], os.path.dirname(WORKLOADS)
+    if under_torch_profiler:
+        import torch
+
+        torch.profiler.profile(profile_memory=True, with_stack=True).start()
+    runpy.run_path(WORKLOADS, run_name="__main__")
+    if under_torch_profiler:
+        # Ending the profile takes far more of both, and is not counted.
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def measure(name: str, *words: str) -> peers.Figures:
+    command = [sys.executable, *words, name]
+    output = subprocess.check_output(
+        command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL
+    )
+    report = json.loads(output.splitlines()[-1])
+    return report["seconds"], (report.get("peak_rss") or report["peak_kib"] << 10) / 2**20
+
+
+def compare(name: str, folder: str) -> dict[str, peers.Figures]:
+    run, pool, memray = [__file__, "--run"], ["-m", "tenure"], ["-m", "memray", "run", "-qfo", f"{folder}/m"]
+    pairs = {
+        "tenure": ((*pool, *run), (*pool, f"--profile={folder}/p", *run)),
+        "memray": ((*run,), (*memray, *run)),
+        # The import alone is not the profiler's cost, in a workload that does not use PyTorch.
+        "torch.profiler": ((__file__, "--run-with-torch"), (__file__, "--run-torch-profiler")),
+    }
+    rounds = defaultdict(list)
+    for words in [words for profiler in PROFILERS for words in pairs[profiler]] * ROUNDS:
+        rounds[words].append(measure(name, *words))
+    least = {profiler: [peers.least(rounds[words]) for words in pairs[profiler]] for profiler in PROFILERS}
+    return {name: (100 * (on[0] / off[0] - 1), on[1] - off[1]) for name, (off, on) in least.items()}
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] and (mode := sys.argv[1]).startswith("--run"):
+        if mode != "--run":
+            __import__("torch")
+        run_workload(sys.argv[2], mode == "--run-torch-profiler")
+    else:
+        names = sys.argv[1:] or subprocess.check_output([sys.executable, WORKLOADS], text=True).split()
+        print("| |", " | ".join(PROFILERS), "|\n|---|" + "---|" * len(PROFILERS))
+        with tempfile.TemporaryDirectory() as scratch:
+            for workload in names:
+                cells = ("{:+.1f}%, {:+.1f} MiB".format(*it) for it in compare(workload, scratch).values())
+                print(f"| {workload} |", " | ".join(cells), "|", flush=True)

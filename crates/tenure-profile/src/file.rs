@@ -1,0 +1,130 @@
+//! The file: [`MAGIC`], the version as four little-endian bytes, and [`Record`]s in the `postcard`
+//! encoding. Any start of a file that holds the header is a file too, of a job that was cut short.
+//!
+//! While a job runs, each process but the first has a file of its own, in the folder [`parts_of`] the
+//! first one's. The first process takes them into its file as it ends.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Process, Record};
+
+/// How a profile begins. No text and no pickle does.
+pub const MAGIC: &[u8] = b"\x89tenure profile\n";
+/// The version that is written, and the newest that is read.
+pub const VERSION: u32 = 1;
+/// The most bytes in a job's files together.
+pub const MAX_BYTES: u64 = 256 << 20;
+/// The most processes in a job.
+pub const MAX_PROCESSES: usize = 4096;
+
+/// Why a file is not a profile that can be read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("this is not a profile")]
+    Foreign,
+    #[error("the profile has version {0}, and this tenure reads up to {VERSION}: install a newer one")]
+    Newer(u32),
+    #[error("a profile may have at most {MAX_BYTES} bytes and {MAX_PROCESSES} processes")]
+    TooLarge,
+    #[error("the profile is damaged at byte {0}: {1}")]
+    Damaged(usize, String),
+}
+
+/// What a file holds.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// The first is the one that wrote the file.
+    pub processes: Vec<Process>,
+    /// Whether the file was written to its end.
+    pub is_sealed: bool,
+}
+
+/// The folder in which the other processes of a job keep their files.
+pub fn parts_of(profile: &Path) -> PathBuf {
+    profile.with_added_extension("parts")
+}
+
+/// The files in that folder, in the order of their names.
+pub fn parts(profile: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(parts_of(profile)).into_iter().flatten().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let mut parts: Vec<_> = files
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|it| it == "profile"))
+        .collect();
+    parts.sort();
+    parts
+}
+
+/// Writes what comes before the records.
+pub fn write_header(output: &mut impl Write) -> io::Result<()> {
+    output.write_all(MAGIC).and_then(|()| output.write_all(&VERSION.to_le_bytes()))
+}
+
+/// Writes records.
+pub fn write_records(output: &mut impl Write, records: impl IntoIterator<Item = Record>) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    for record in records {
+        bytes.clear();
+        bytes = postcard::to_extend(&record, bytes).map_err(io::Error::other)?;
+        output.write_all(&bytes)?;
+    }
+    Ok(())
+}
+
+/// Encodes a record at the start of a buffer. `None` if it does not fit.
+#[inline]
+pub fn encode<'a>(record: &Record, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    postcard::to_slice(record, buffer).ok().map(|bytes| &*bytes)
+}
+
+/// Reads one file, without its parts.
+pub fn open(path: &Path) -> Result<Contents, Error> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    read(file)
+}
+
+/// Reads a file's bytes.
+pub fn read(input: impl Read) -> Result<Contents, Error> {
+    let (mut input, mut bytes) = (input.take(MAX_BYTES + 1), Vec::new());
+    let header_length = MAGIC.len() + size_of_val(&VERSION);
+    input.by_ref().take(header_length as u64).read_to_end(&mut bytes)?;
+    match bytes.strip_prefix(MAGIC).ok_or(Error::Foreign)?.try_into().map(u32::from_le_bytes) {
+        Ok(0) => return Err(Error::Foreign),
+        Ok(version) if version > VERSION => return Err(Error::Newer(version)),
+        Ok(_) => input.read_to_end(&mut bytes)?,
+        Err(_) => return Ok(Contents::default()),
+    };
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    let (mut contents, mut rest) = (Contents::default(), &bytes[header_length..]);
+    while !contents.is_sealed {
+        let offset = bytes.len() - rest.len();
+        let damaged = |cause: &dyn ToString| Error::Damaged(offset, cause.to_string());
+        let record;
+        (record, rest) = match postcard::take_from_bytes(rest) {
+            Ok((Record::Unwritten, _)) | Err(postcard::Error::DeserializeUnexpectedEnd) => break,
+            Ok(taken) => taken,
+            Err(_) => return Err(damaged(&"a record is of no known form")),
+        };
+        match (record, contents.processes.last_mut()) {
+            (Record::Seal, _) => contents.is_sealed = true,
+            (Record::Process(identity), _) => contents.processes.push(Process::new(*identity)),
+            (record, Some(process)) => process.apply(&record).map_err(|cause| damaged(&cause))?,
+            (_, None) => return Err(damaged(&"a record belongs to no process")),
+        }
+        if contents.processes.len() > MAX_PROCESSES {
+            return Err(Error::TooLarge);
+        }
+    }
+    Ok(contents)
+}

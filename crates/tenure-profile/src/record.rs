@@ -1,0 +1,183 @@
+//! The records of a file. The order of variants and fields is the format: to change it, raise
+//! [`VERSION`](crate::file::VERSION) and go on reading the old one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Frame, FrameId, Site, StackId};
+
+/// One fact about a process. Times are microseconds since it began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// A zero byte: room that a running or killed process had not yet filled.
+    Unwritten,
+    /// The records that follow are about this process.
+    Process(Box<Identity>),
+    /// Defines the next frame.
+    Frame(Box<Frame>),
+    /// Sets a frame's [`detail`](Frame::detail).
+    Detail(FrameId, String),
+    /// Defines the next stack: an earlier one, and a frame inside it.
+    Stack(StackId, FrameId),
+    /// A block is allocated, resized or freed, so long after the change before it.
+    Change(u64, Change),
+    /// An iteration of the program ends.
+    Step,
+    /// The summary of a place's next site.
+    Site(Place, Box<Site>),
+    /// The next moment of a place's timeline: its time, and how the sites' bytes have changed.
+    Moment(Place, u64, Vec<(u32, i64)>),
+    /// Where the summary ends: the time of the last change, and the number of steps.
+    Clock(u64, u64),
+    /// A sample of the process's RSS.
+    Resident(Box<Resident>),
+    /// The most that a place's allocator has held.
+    Reserved(Place, u64),
+    /// What a look at the program's objects found. It replaces the last look.
+    Findings(Vec<Finding>),
+    /// An allocation failed. Only the last one is kept.
+    Refusal(Box<Refusal>),
+    /// The recording ends.
+    End(u64, Ending),
+    /// The file ends. Without this it was cut short.
+    Seal,
+}
+
+/// Where a block lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Place {
+    /// Ordinary memory.
+    Host,
+    /// The memory of the device with this number.
+    Device(u8),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Device(number) => write!(f, "device {number}"),
+        }
+    }
+}
+
+/// Which process of a job this is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Identity {
+    /// Its id, or 0 if that is unknown.
+    pub pid: u32,
+    /// Its parent's id.
+    pub parent: u32,
+    /// When the recording began, in microseconds since 1970.
+    pub start: u64,
+    /// Its rank in a distributed job.
+    pub rank: Option<u32>,
+    /// Its command line.
+    pub command: String,
+}
+
+/// What happens to one block.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// Where it lies.
+    pub place: Place,
+    /// What made it.
+    pub stack: StackId,
+    /// The bytes that become live; below zero, that cease to be.
+    pub bytes: i64,
+    /// 1 for an allocation, 0 for a resize and -1 for a free.
+    pub blocks: i8,
+}
+
+/// A process's RSS at one time, in parts that do not overlap.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Resident {
+    /// When it was measured.
+    pub time: u64,
+    /// Live blocks, as far as they have been touched.
+    pub tensors: u64,
+    /// The rest of the pool.
+    pub cache: u64,
+    /// What `malloc` holds, in use or not.
+    pub malloc: u64,
+    /// All other private memory, such as Python's objects and threads' stacks.
+    pub other: u64,
+    /// Mapped files: libraries and weights.
+    pub files: u64,
+    /// Shared memory, such as the batches of a data loader's workers.
+    pub shared: u64,
+}
+
+impl Resident {
+    /// A process that is running adds a sample at least this often.
+    pub const LONGEST_GAP: u64 = 1_000_000;
+
+    /// The parts, in the order of the fields.
+    pub fn parts(&self) -> [u64; 6] {
+        [self.tensors, self.cache, self.malloc, self.other, self.files, self.shared]
+    }
+
+    /// The RSS.
+    pub fn total(&self) -> u64 {
+        self.parts().into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+/// How the program's variables hold the blocks of one stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Finding {
+    /// Nothing holds these blocks but views of a small part of each.
+    Views {
+        /// What made the blocks.
+        stack: StackId,
+        /// A variable that leads to the views.
+        variable: String,
+        /// The bytes of the blocks.
+        base_bytes: u64,
+        /// The bytes of the views.
+        view_bytes: u64,
+    },
+    /// Most of the blocks belong to tensors that have no autograd graph.
+    Detached {
+        /// What made the blocks.
+        stack: StackId,
+    },
+    /// A variable leads to tensors that have an autograd graph. The likeliest culprit comes first.
+    Graph {
+        /// What made one of the tensors.
+        stack: StackId,
+        /// Its name.
+        variable: String,
+    },
+}
+
+impl Finding {
+    /// The stack that it is about.
+    pub fn stack(&self) -> StackId {
+        let (Self::Views { stack, .. } | Self::Detached { stack } | Self::Graph { stack, .. }) = self;
+        *stack
+    }
+}
+
+/// A request that could not be met.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    /// Where the memory was wanted.
+    pub place: Place,
+    /// What asked.
+    pub stack: StackId,
+    /// How much it asked for.
+    pub bytes: u64,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// With this exit status. 0 is also the end of a recording in a process that goes on.
+    Status(u8),
+    /// By `SIGTERM`.
+    Terminated,
+    /// The recording ended as an exception passed through it.
+    Exception,
+}

@@ -1,0 +1,116 @@
+//! Keeps a process's records both in memory and in its file.
+
+use std::io;
+use std::time::Instant;
+
+use tenure_profile::{Change, Ending, Process, Record, file};
+
+use super::files::Files;
+use super::mapping::Mapping;
+
+/// The room for records after a summary. It starts small, for the sake of short-lived workers, and
+/// doubles. The most is small enough to count little in RSS.
+const ROOM: [usize; 2] = [16 << 10, 2 << 20];
+/// A larger record goes into a new summary.
+const LARGEST_RECORD: usize = 4096;
+
+enum State {
+    /// A child that never allocates, such as a helper of `multiprocessing`, leaves no file.
+    Dormant,
+    Open(Mapping),
+    Failed,
+}
+
+pub struct Journal {
+    process: Process,
+    start: Instant,
+    files: Files,
+    state: State,
+    room: usize,
+    buffer: Box<[u8]>,
+    /// Why the file ended early, until that has been said.
+    warning: Option<String>,
+}
+
+impl Journal {
+    /// A full disk is no error here: it ends the file, as it would later.
+    pub fn new(process: Process, files: Files) -> io::Result<Self> {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let (start, buffer) = (Instant::now(), vec![0; LARGEST_RECORD].into());
+        let mut journal =
+            Self { process, start, files, state: State::Dormant, room: ROOM[0], buffer, warning: None };
+        match if journal.files.is_first() { journal.summarise() } else { Ok(()) } {
+            Err(error) if matches!(error.kind(), FileTooLarge | QuotaExceeded | StorageFull) => {
+                journal.fail(&error)
+            }
+            other => other?,
+        }
+        Ok(journal)
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Microseconds since the start.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        let elapsed = self.start.elapsed();
+        elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())
+    }
+
+    #[inline]
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.warning.take()
+    }
+
+    #[inline]
+    pub fn change(&mut self, change: Change) {
+        self.add(Record::Change(self.now().saturating_sub(self.process.time), change));
+    }
+
+    #[inline]
+    pub fn add(&mut self, record: Record) {
+        if let Err(invalid) = self.process.apply(&record) {
+            return self.fail(&invalid);
+        }
+        let is_written = match &mut self.state {
+            State::Open(mapping) => {
+                file::encode(&record, &mut self.buffer).is_some_and(|it| mapping.append(it))
+            }
+            State::Dormant => !matches!(record, Record::Change(..) | Record::Refusal(_)),
+            State::Failed => true,
+        };
+        if !is_written && let Err(error) = self.summarise() {
+            self.fail(&error);
+        }
+    }
+
+    /// Returns a warning, if one is due.
+    pub fn finish(mut self, ending: Ending) -> Option<String> {
+        self.add(Record::End(self.now(), ending));
+        if matches!(self.state, State::Open(_))
+            && let Err(error) = self.files.seal(&self.process)
+        {
+            self.fail(&error);
+        }
+        self.warning
+    }
+
+    #[cold]
+    fn summarise(&mut self) -> io::Result<()> {
+        let file = self.files.summarise(&self.process)?;
+        self.state = State::Open(Mapping::extend(&file, self.room)?);
+        self.room = (2 * self.room).min(ROOM[1]);
+        Ok(())
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: &dyn std::error::Error) {
+        if !matches!(std::mem::replace(&mut self.state, State::Failed), State::Failed) {
+            let path = self.files.profile().display();
+            self.warning =
+                Some(format!("cannot write {path}: {cause}; the profile ends here, and the job goes on"));
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The profiler: a layer beside the hooks that notes which stack made each block. The pool knows
+//! nothing of it.
+//!
+//! The recorder's lock is taken with or without the GIL. So nothing that holds it may wait for the GIL
+//! or run Python code.
+
+mod attribution;
+mod autograd;
+mod blocks;
+mod files;
+mod findings;
+mod interpreter;
+mod journal;
+mod mapping;
+mod names;
+mod python_stack;
+mod recorder;
+mod resident;
+mod variables;
+mod watcher;
+
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+use pyo3::exceptions::{PyOSError, PyRuntimeError};
+use pyo3::prelude::*;
+pub use tenure_profile::Place;
+use tenure_profile::{Ending, Frame, Identity, Process, Record};
+
+use crate::per_process::PerProcess;
+use crate::{standard_error, system, termination};
+use autograd::Evaluation;
+use files::Files;
+use interpreter::Interpreter;
+use journal::Journal;
+pub use python_stack::set_module_call;
+use recorder::Recorder;
+
+static RECORDER: PerProcess<Recorder> = PerProcess::new();
+static WATCHER: PerProcess<JoinHandle<()>> = PerProcess::new();
+
+#[inline]
+fn record<R>(call: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
+    let mut recorder = RECORDER.lock()?;
+    let running = recorder.as_mut().filter(|recorder| !recorder.is_stopped)?;
+    let (result, warning) = (call(running), running.journal.take_warning());
+    drop(recorder);
+    warning.inspect(|text| warn(text));
+    Some(result)
+}
+
+#[cold]
+fn warn(text: &str) {
+    standard_error::write(&format!("tenure: warning: {text}\n"));
+}
+
+/// Called after a block is allocated.
+#[inline]
+pub fn allocated(place: Place, address: usize, bytes: usize) {
+    record(|recorder| recorder.allocated(place, address, bytes, None));
+}
+
+/// Called before a block is freed, since another thread may get its address at once.
+#[inline]
+pub fn freeing(place: Place, address: usize) {
+    record(|recorder| recorder.freed(place, address));
+}
+
+/// Wraps the resizing of a block on the host.
+pub fn resizing<E>(
+    address: usize,
+    bytes: usize,
+    resize: impl FnOnce() -> Result<NonNull<u8>, E>,
+) -> Result<NonNull<u8>, E> {
+    let old = record(|recorder| recorder.blocks.remove(address)).flatten();
+    let result = resize();
+    record(|recorder| match (&result, old) {
+        (Ok(block), _) => recorder.allocated(Place::Host, block.addr().get(), bytes, old),
+        (Err(_), Some(old)) => _ = recorder.blocks.insert(address, old),
+        (Err(_), None) => {}
+    });
+    result
+}
+
+/// Called when an allocation fails. Returns a sentence to add to its error, or nothing.
+#[cold]
+pub fn refused(place: Place, bytes: usize) -> String {
+    record(|recorder| recorder.refused(place, bytes)).unwrap_or_default()
+}
+
+/// Called as PyTorch records an autograd node.
+#[inline]
+pub fn node_recorded(sequence: u64) {
+    record(|recorder| recorder.attribution.node(&mut recorder.journal, sequence));
+}
+
+/// Wraps PyTorch's evaluation of an autograd node, which may throw.
+pub fn evaluating(sequence: u64, evaluate: impl FnOnce()) {
+    // Frames are read only while recording, which ends before the interpreter frees its threads.
+    match record(|_| Interpreter::get()?.own_frames().next().map(|frame| frame.address())) {
+        Some(outer_frame) => Evaluation::run(sequence, outer_frame.unwrap_or(0), evaluate),
+        None => evaluate(),
+    }
+}
+
+pub fn step() {
+    record(|recorder| recorder.journal.add(Record::Step));
+}
+
+#[pyfunction]
+pub fn is_profiling() -> bool {
+    RECORDER.with(|_| ()).is_some()
+}
+
+/// Starts to record this process, as the first of its job or as another. `watches` starts a thread.
+#[pyfunction]
+pub fn start_profile(
+    py: Python<'_>,
+    path: PathBuf,
+    is_first: bool,
+    rank: Option<u32>,
+    command: &str,
+    watches: bool,
+) -> PyResult<()> {
+    if is_profiling() {
+        return Err(PyRuntimeError::new_err("this process is already being profiled"));
+    }
+    let forget = |code| _ = RECORDER.with(|recorder| recorder.attribution.python.forget(code));
+    if Interpreter::prepare(py, forget).is_none() && is_first {
+        warn("the profile will have no lines: tenure reads the stacks of CPython 3.11.1 to 3.14");
+    }
+    let identity = Identity {
+        pid: std::process::id(),
+        parent: std::os::unix::process::parent_id(),
+        start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64),
+        rank,
+        command: Frame::clip(command),
+    };
+    let files = Files::new(&path, &identity, is_first);
+    let journal = Journal::new(Process::new(identity), files)
+        .map_err(|error| PyOSError::new_err(format!("cannot write {}: {error}", path.display())))?;
+    RECORDER.set(Recorder::new(journal));
+    // Without the thread there are fewer samples and names, and no less of anything else.
+    let thread =
+        watches.then(|| termination::spawn_without_signals("tenure-profile", watcher::watch).ok()).flatten();
+    record(|recorder| recorder.watcher = thread.as_ref().map(|it| it.thread().clone()));
+    thread.into_iter().for_each(|thread| WATCHER.set(thread));
+    Ok(())
+}
+
+/// Takes a last look at the program, and records no more.
+fn stop(py: Python<'_>) {
+    if record(|recorder| recorder.is_stopped = true).is_none() {
+        return;
+    }
+    if let Some(thread) = WATCHER.lock().and_then(|mut thread| thread.take()) {
+        thread.thread().unpark();
+        let _ = py.detach(|| thread.join());
+    }
+    watcher::sample();
+    watcher::name_modules(py);
+    watcher::look(py);
+    watcher::find_sources(py);
+}
+
+/// Writes the file for the last time. This needs no interpreter.
+pub fn finish(ending: Ending) {
+    // Held to the end, so that the process does not exit while another thread is writing.
+    let Some(mut recorder) = RECORDER.lock() else { return };
+    recorder.take().and_then(|recorder| recorder.journal.finish(ending)).inspect(|text| warn(text));
+}
+
+/// Ends the profile of a process that goes on, or is about to exit at once with a status.
+#[pyfunction]
+#[pyo3(signature = (status))]
+pub fn end_profile(py: Python<'_>, status: Option<u8>) {
+    stop(py);
+    finish(status.map_or(Ending::Exception, Ending::Status));
+}
+
+/// Called from `atexit`, when the exit status is not known yet.
+#[pyfunction]
+pub fn end_profile_at_exit(py: Python<'_>) {
+    static WILL_HEAR: OnceLock<bool> = OnceLock::new();
+    stop(py);
+    if is_profiling() && !WILL_HEAR.get_or_init(|| system::on_exit(|status| finish(Ending::Status(status)))) {
+        finish(Ending::Status(0));
+    }
+}
