@@ -23,11 +23,15 @@ TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
     from tenure._planning import (
         Embedded,
+        FittedModel,
         Lifetime,
         ModelPlan,
         NoPlanError,
         PlacedTensor,
         Plan,
+        Tradeoff,
+        fit_model,
+        model_tradeoffs,
         plan,
         plan_model,
     )
@@ -46,6 +50,7 @@ __version__ = _native.VERSION
 __all__ = [
     "Buffer",
     "Embedded",
+    "FittedModel",
     "FrameworkStats",
     "Lifetime",
     "ModelPlan",
@@ -60,10 +65,13 @@ __all__ = [
     "Report",
     "Stats",
     "Stream",
+    "Tradeoff",
     "default_pool",
     "device_count",
     "device_pool",
+    "fit_model",
     "install",
+    "model_tradeoffs",
     "pinned_pool",
     "plan",
     "plan_model",

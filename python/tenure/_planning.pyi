@@ -6,6 +6,8 @@ class NoPlanError(RuntimeError):
     """No plan fits the capacity, or none was found in time."""
 
     impossible: bool
+    least_bytes: int
+    """Only from `fit_model`: the least memory that the model was fitted in."""
 
 @final
 class Lifetime:
@@ -129,5 +131,55 @@ class Report:
     def text(self) -> str: ...
     def json(self) -> str: ...
     def html(self) -> str: ...
+
+class FittedModel:
+    """A model that runs in a given amount of memory."""
+
+    ram_bytes: int
+    """TFLite Micro's whole arena, or the activations that ONNX Runtime is predicted to hold."""
+    original_ram_bytes: int
+    time_ratio: float
+    """An estimate of the time for one run, as a multiple of the original's."""
+    changed: bool
+    def to_bytes(self) -> bytes:
+        """The model's file, without any external weights."""
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model, with any external weights beside it. A name such as `model.cc` gives a C array."""
+    def to_json(self) -> str:
+        """The report, as `tenure fit --json` gives it."""
+
+@final
+class Tradeoff:
+    """A size that a model can be fitted in, and what that costs."""
+
+    ram_bytes: int
+    multiplications: int
+    time_ratio: float
+
+def fit_model(
+    model: str | PathLike[str] | bytes,
+    ram: int | str,
+    *,
+    dims: dict[str, int] | None = None,
+    shapes: dict[str, Sequence[int]] | None = None,
+    values: dict[str, float | Sequence[float]] | None = None,
+    target: Literal["x86-64", "cortex-m4", "cortex-m55"] | None = None,
+    unrolled: bool = False,
+) -> FittedModel:
+    """Rewrite an ONNX or TFLite model to run in `ram`, with the same outputs and the least extra work.
+
+    If it cannot, `NoPlanError.least_bytes` is the least that was found.
+    """
+
+def model_tradeoffs(
+    model: str | PathLike[str] | bytes,
+    *,
+    dims: dict[str, int] | None = None,
+    shapes: dict[str, Sequence[int]] | None = None,
+    values: dict[str, float | Sequence[float]] | None = None,
+    target: Literal["x86-64", "cortex-m4", "cortex-m55"] | None = None,
+    unrolled: bool = False,
+) -> list[Tradeoff]:
+    """Sizes that `fit_model` can reach, from the model unsplit to the smallest."""
 
 def run_command(itself: Sequence[str], arguments: Sequence[str]) -> int: ...

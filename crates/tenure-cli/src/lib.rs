@@ -17,6 +17,8 @@ use std::io::Write;
 
 use clap::{Parser, Subcommand};
 
+pub use fit::save as save_fitted;
+
 /// A tensor memory manager for machine-learning runtimes.
 #[derive(Parser)]
 #[command(

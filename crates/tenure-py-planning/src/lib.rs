@@ -6,9 +6,11 @@
 
 #[path = "../../tenure-py/src/arguments.rs"]
 mod arguments;
+mod fit;
 mod model;
 mod plan;
 mod report;
+mod source;
 
 #[pyo3::pymodule]
 mod _planning {
@@ -16,6 +18,8 @@ mod _planning {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::fit::{FittedModel, Tradeoff, fit_model, model_tradeoffs};
     #[pymodule_export]
     use crate::model::{Embedded, ModelPlan, PlacedTensor, plan_model};
     #[pymodule_export]

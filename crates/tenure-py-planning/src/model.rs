@@ -1,31 +1,13 @@
 //! Planning a model file.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
-use tenure_model::{ErrorKind, Kernels, Model, Options, Rule};
+use tenure_model::{Kernels, Options, Rule};
 
 use crate::arguments::Size;
-use crate::plan::{interruptible, no_plan, planner, raise_as};
-
-#[derive(FromPyObject)]
-pub enum Source<'py> {
-    #[pyo3(annotation = "bytes")]
-    Content(Bound<'py, PyBytes>),
-    #[pyo3(annotation = "a path")]
-    Path(PathBuf),
-}
-
-#[derive(FromPyObject)]
-pub enum Contents {
-    #[pyo3(annotation = "a sequence of numbers")]
-    List(Vec<f64>),
-    #[pyo3(annotation = "a number")]
-    One(f64),
-}
+use crate::plan::{interruptible, no_plan, planner};
+use crate::source::{Dims, Shapes, Source, Values, open, options, raise, warn};
 
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct PlacedTensor {
@@ -150,30 +132,6 @@ fn to_bytes<'py>(py: Python<'py>, content: &[u8]) -> PyResult<Bound<'py, PyBytes
     })
 }
 
-fn raise(py: Python<'_>, error: tenure_model::Error) -> PyErr {
-    match error.kind() {
-        ErrorKind::Io(kind) => std::io::Error::new(kind, error).into(),
-        ErrorKind::Planner(kind) => raise_as(py, kind, error.to_string()),
-        _ => PyValueError::new_err(error.to_string()),
-    }
-}
-
-fn open(py: Python<'_>, source: Source<'_>) -> PyResult<Model> {
-    match source {
-        Source::Path(path) => Model::open(&path).map_err(|error| match error.kind() {
-            ErrorKind::Io(kind) => std::io::Error::new(kind, format!("{}: {error}", path.display())).into(),
-            _ => raise(py, error),
-        }),
-        Source::Content(content) => {
-            let (content, mut copy) = (content.as_bytes(), Vec::new());
-            copy.try_reserve_exact(content.len())
-                .map_err(|error| PyMemoryError::new_err(error.to_string()))?;
-            copy.extend_from_slice(content);
-            Model::from_bytes(copy).map_err(|error| raise(py, error))
-        }
-    }
-}
-
 fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|(known, _)| *known == name).map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(known, _)| known).collect();
@@ -190,9 +148,9 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 pub fn plan_model(
     py: Python<'_>,
     model: Source<'_>,
-    dims: Option<BTreeMap<String, u64>>,
-    shapes: Option<BTreeMap<String, Vec<u64>>>,
-    values: Option<BTreeMap<String, Contents>>,
+    dims: Dims,
+    shapes: Shapes,
+    values: Values,
     outside: Vec<String>,
     alignment: Option<u64>,
     without: Vec<String>,
@@ -204,21 +162,13 @@ pub fn plan_model(
     steps: Option<u64>,
 ) -> PyResult<ModelPlan> {
     let kernels = choose("kernels", kernels, &[("any", Kernels::Any), ("reference", Kernels::Reference)])?;
+    let options = options(py, dims, shapes, values, target)?;
     let mut options =
-        alignment.into_iter().fold(Options::new(), Options::alignment).kernels(kernels).reorder(reorder);
-    options = dims.into_iter().flatten().fold(options, |options, (symbol, size)| options.dim(symbol, size));
-    options = shapes.into_iter().flatten().fold(options, |options, (name, shape)| options.shape(name, shape));
-    options = values.into_iter().flatten().fold(options, |options, (name, contents)| match contents {
-        Contents::List(numbers) => options.value(name, numbers),
-        Contents::One(number) => options.value(name, [number]),
-    });
+        alignment.into_iter().fold(options, Options::alignment).kernels(kernels).reorder(reorder);
     options = outside.into_iter().fold(options, Options::outside);
     let rules = [("views", Rule::Views), ("in-place", Rule::InPlace), ("concatenation", Rule::Concatenation)];
     for name in without {
         options = options.without(choose("rule", &name, &rules)?);
-    }
-    if let Some(name) = target {
-        options = options.target(name.parse().map_err(|error| raise(py, error))?);
     }
     // With a target, the capacity is that of the whole arena, which is known only afterwards.
     let (capacity, whole) = if target.is_some() { (None, capacity) } else { (capacity, None) };
@@ -234,8 +184,6 @@ pub fn plan_model(
             format!("the model needs {} bytes on {}, with its peak at {peak}", ram.ram_bytes, ram.target);
         return Err(no_plan(py, message, plan.report().optimal));
     }
-    for warning in &plan.report().warnings {
-        py.import("warnings")?.call_method1("warn", (warning,))?;
-    }
+    warn(py, &plan.report().warnings)?;
     Ok(ModelPlan(plan))
 }

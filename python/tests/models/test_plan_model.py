@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from fitting import fit
 from onnx_models import parse
 from tenure_command import plan, written
 from tflite_models import Model, head_bytes, outputs
@@ -77,3 +78,21 @@ def test_errors():
     with pytest.raises(tenure.NoPlanError) as raised:
         tenure.plan_model(content, capacity="1KiB", **SIZES)
     assert raised.value.impossible
+
+
+def test_fitting_gives_what_the_command_gives(tmp_path):
+    model = parse(
+        "g (float[n,64] x) => (float[n,1] y) <int64[1] last = {1}> { a = Exp(x) y = ReduceSum(a, last) }"
+    )
+    content, dims = model.SerializeToString(), {"n": 4096}
+    fitted = tenure.fit_model(content, "256KiB", dims=dims)
+    expected, report = fit(model, 256 << 10, "--dim=n=4096")
+    assert (fitted.to_bytes(), fitted.ram_bytes, fitted.changed) == (expected, report["ram_bytes"], True)
+    assert json.loads(fitted.to_json()).items() <= report.items()
+    fitted.save(tmp_path / "fitted.onnx")
+    assert (tmp_path / "fitted.onnx").read_bytes() == expected
+    with pytest.raises(OSError, match="C array"):
+        fitted.save(tmp_path / "fitted.cc")
+    with pytest.raises(tenure.NoPlanError) as raised:
+        tenure.fit_model(content, 1024, dims=dims)
+    assert raised.value.least_bytes == tenure.model_tradeoffs(content, dims=dims)[-1].ram_bytes

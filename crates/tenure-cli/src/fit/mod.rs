@@ -65,9 +65,6 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
     arguments.output.iter().chain(&arguments.picture).try_for_each(|path| output::check_writable(path))?;
     let model = Model::open(&arguments.model).map_err(|error| job.explain(&error))?;
-    if array.is_some() && model.format() != Format::Tflite {
-        return Err(Failure::bad_input("only a TFLite model can be written as a C array"));
-    }
     let options = arguments.flags.options().unrolled(arguments.unrolled);
     match arguments.ram {
         Some(ByteSize(ram)) => job.fit(&model, ram, &options),
@@ -107,7 +104,7 @@ impl Job<'_> {
             let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
         }
         if let Some(path) = output {
-            self.write(&fitted, path)?;
+            save(&fitted, path)?;
         }
         if let Some(path) = picture {
             output::replace_file(path, |out| picture::loads(out, &self.name, report))?;
@@ -120,16 +117,6 @@ impl Job<'_> {
         output::print(&text::fitted(&self.name, report, flags.has_target(), output.as_deref()))
     }
 
-    fn write(&self, fitted: &Fitted, path: &Path) -> Result<(), Failure> {
-        if !is_array(path) {
-            fitted.copy_weights(path).map_err(|error| self.explain(&error))?;
-            return output::replace_file(path, |out| fitted.write_to(out));
-        }
-        let mut bytes = Vec::new();
-        fitted.write_to(&mut bytes).map_err(Failure::bad_input)?;
-        firmware::write_model(path, &bytes, fitted.report().arena.as_ref())
-    }
-
     fn show_tradeoffs(&self, model: &Model, options: &Options) -> Result<(), Failure> {
         let tradeoffs = model.tradeoffs(options).map_err(|error| self.explain(&error))?;
         if let Some(path) = &self.arguments.picture {
@@ -140,6 +127,21 @@ impl Job<'_> {
         }
         output::print(&text::tradeoffs(&self.name, &tradeoffs))
     }
+}
+
+/// Writes a fitted model, or a C array of it, with any external weights beside it.
+pub fn save(fitted: &Fitted, path: &Path) -> Result<(), Failure> {
+    if !is_array(path) {
+        output::check_writable(path)?;
+        fitted.copy_weights(path).map_err(Failure::bad_input)?;
+        return output::replace_file(path, |out| fitted.write_to(out));
+    }
+    if fitted.report().format != Format::Tflite {
+        return Err(Failure::bad_input("only a TFLite model can be written as a C array"));
+    }
+    let mut bytes = Vec::new();
+    fitted.write_to(&mut bytes).map_err(Failure::bad_input)?;
+    firmware::write_model(path, &bytes, fitted.report().arena.as_ref())
 }
 
 fn is_array(path: &Path) -> bool {

@@ -37,15 +37,9 @@ pub fn best(rewriter: &dyn Rewriter, ram: u64) -> Result<Built> {
             return Ok((division.clone(), candidate));
         }
     }
-    let frontier = divisions(rewriter.network(), 0);
-    let mut least = (frontier[0].clone(), rewriter.build(&frontier[0])?);
-    for division in frontier.iter().rev().take(SMALLEST).rev() {
-        let candidate = rewriter.build(division)?;
-        if least.1.ram_bytes > ram && candidate.ram_bytes < least.1.ram_bytes {
-            least = (division.clone(), candidate);
-        }
-    }
-    Ok(least)
+    let found = tradeoffs(rewriter)?;
+    let (division, _) = found.iter().find(|&&(_, bytes)| bytes <= ram).unwrap_or(&found[found.len() - 1]);
+    Ok((division.clone(), rewriter.build(division)?))
 }
 
 /// Divisions from the whole network to the smallest, spread evenly, each with less memory than the last.

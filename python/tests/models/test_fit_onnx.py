@@ -1,0 +1,205 @@
+"""`tenure fit` for ONNX, against ONNX Runtime."""
+
+import json
+import random
+
+import numpy as np
+import onnx
+import onnx_networks as networks
+import onnxruntime
+import pytest
+from fitting import all_splits, fit, run_fit, sizes
+from onnx_models import parse, random_feeds
+from tenure_command import plan, tenure
+
+IMAGE = {"batch": 1, "height": 97, "width": 83}
+
+
+def flags(dims):
+    return [f"--dim={symbol}={size}" for symbol, size in dims.items()]
+
+
+def run(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    return onnxruntime.InferenceSession(model, options).run(None, feeds)
+
+
+def check(model, ram, dims, *other_dims):
+    content, report = fit(model, ram, *flags(dims))
+    fitted = onnx.load_from_string(content)
+    onnx.checker.check_model(fitted)
+    assert (fitted.graph.input, fitted.graph.output) == (model.graph.input, model.graph.output)
+    assert fitted.opset_import == model.opset_import
+    for sized in (dims, *other_dims):
+        feeds = random_feeds(model, sized)
+        for expected, found in zip(run(model.SerializeToString(), feeds), run(content, feeds), strict=True):
+            assert expected.shape == found.shape
+            assert expected.std() > 0
+            np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+    return fitted, report
+
+
+def check_at_random(seed, model, dims, *other_dims):
+    whole, *_, least = sizes(model, *flags(dims))
+    for ram in (least, random.Random(seed).randrange(least, whole)):
+        assert check(model, ram, dims, *other_dims)[1]["splits"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_convolutional_network_at_a_random_budget_and_other_sizes(seed):
+    rng = random.Random(seed)
+    dims = [
+        {"batch": rng.randint(1, 3), "height": rng.randint(60, most), "width": rng.randint(60, most)}
+        for most in (130, 70, 170)
+    ]
+    if seed % 4:
+        check_at_random(seed, networks.images(seed), *dims)
+    else:
+        check_at_random(
+            seed, networks.images(seed, [dims[0]["batch"], 2, dims[0]["height"], dims[0]["width"]]), {}
+        )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_transformer_at_a_random_budget_and_other_sizes(seed):
+    rng = random.Random(seed)
+    dims = [
+        {"batch": rng.choice([1, 2, 5]), "length": length} for length in (rng.randint(90, 150), 1, 7, 173)
+    ]
+    if seed % 4:
+        check_at_random(seed, networks.tokens(seed), *dims)
+    else:
+        check_at_random(seed, networks.tokens(seed, list(dims[0].values())), {})
+
+
+def test_attention_is_split_within_each_sample_of_a_batch():
+    dims = {"batch": 4, "length": 256}
+    model = networks.tokens(5)
+    whole, *_, least = sizes(model, *flags(dims))
+    _, report = check(model, least, dims, {"batch": 3, "length": 41})
+    assert least < whole / 16
+    assert len(all_splits(report)) > len(report["splits"])
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "Softmax <axis = 2> (wide)",
+        "LpNormalization <axis = 2> (wide)",
+        "CumSum (wide, two)",
+        "InstanceNormalization (wide, scale, scale)",
+        "LayerNormalization <axis = 2> (wide, gain)",
+        'Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (wide, , twice)',
+        "Slice (wide, last, first, rows, last)",
+        "Trilu (wide)",
+    ],
+)
+def test_an_operator_is_not_split_along_an_axis_that_it_works_across(operator):
+    model = parse(f"""
+        g (float[1,1,61,47] x) => (float[1,1,?,?] y)
+        <int64 two = {{2}}, int64[1] one = {{1}}, int64[1] rows = {{2}}, int64[1] last = {{-1}},
+         int64[1] first = {{-99}}, float[1] gain = {{2}}, float[4] twice = {{1,1,2,2}},
+         float[4] scale = {{1,2,3,4}}, float[4,1,1] planes = {{1,2,-3,4}}> {{
+            spread = Mul (x, planes)
+            wide = Tanh (spread)
+            across = {operator}
+            y = ReduceMax (across, one)
+        }}""")
+    check(model, min(sizes(model)), {})
+
+
+def test_a_quantised_network_gives_the_same_outputs():
+    b = networks.Builder(0, 13)
+    scale, zero = b.constant(0.05, np.float32), b.constant(128, np.uint8)
+
+    def rounded(x):
+        return b("DequantizeLinear", b("QuantizeLinear", x, scale, zero), scale, zero)
+
+    x = b.input("x", [1, 2, 90, 70])
+    for into, of in [(16, 2), (16, 16), (2, 16)]:
+        weights = b.constant(b.numbers.integers(-50, 50, (into, of, 3, 3)), np.int8)
+        weights = b("DequantizeLinear", weights, b.constant(0.003, np.float32), b.constant(0, np.int8))
+        x = b("Conv", rounded(x), weights, pads=[1] * 4)
+    model = b.finish({rounded(x): 4})
+    assert check(model, sizes(model)[0] // 3, {})[1]["splits"]
+
+
+def graphs(graph):
+    return [
+        graph,
+        *(found for node in graph.node for it in node.attribute if it.g.name for found in graphs(it.g)),
+    ]
+
+
+def test_the_metadata_stays_and_no_weight_is_stored_twice():
+    model = networks.images(2)
+    onnx.helper.set_model_props(model, {"labels": "cat dog"})
+    model.doc_string = "A network."
+    fitted, _ = check(model, min(sizes(model, *flags(IMAGE))), IMAGE)
+    assert (fitted.metadata_props, fitted.doc_string) == (model.metadata_props, model.doc_string)
+
+    def weights(model):
+        return sorted(
+            it.raw_data for graph in graphs(model.graph) for it in graph.initializer if len(it.raw_data) > 128
+        )
+
+    assert weights(fitted) == weights(model)
+
+
+def test_a_fitted_model_can_be_planned_and_one_that_fits_is_not_rewritten():
+    model = networks.images(2)
+    whole, *_, least = sizes(model, *flags(IMAGE))
+    assert fit(model, whole, *flags(IMAGE))[0] == model.SerializeToString()
+    fitted, _ = check(model, least, IMAGE)
+    assert plan(fitted, *flags(IMAGE))["arena_bytes"] < whole / 2
+
+
+def test_external_weights_follow_the_model_and_are_never_overwritten(tmp_path):
+    model, feeds = networks.images(2), random_feeds(networks.images(2), IMAGE)
+    ram, expected = min(sizes(model, *flags(IMAGE))), run(model.SerializeToString(), feeds)
+    source, elsewhere = tmp_path / "model.onnx", tmp_path / "elsewhere"
+    onnx.save(model, source, save_as_external_data=True, location="weights.bin")
+    weights = (tmp_path / "weights.bin").read_bytes()
+    elsewhere.mkdir()
+
+    def fit_to(out):
+        return tenure("fit", source, "--ram", ram, *flags(IMAGE), "-o", out)
+
+    for out in (tmp_path / "beside.onnx", elsewhere / "first.onnx", elsewhere / "second.onnx"):
+        assert fit_to(out).returncode == 0
+        np.testing.assert_allclose(run(str(out), feeds)[0], expected[0], atol=1e-3)
+    assert "would destroy the model's weights" in fit_to(tmp_path / "weights.bin").stderr
+    (elsewhere / "weights.bin").write_text("mine")
+    assert "holds something else" in fit_to(elsewhere / "third.onnx").stderr
+    assert (elsewhere / "weights.bin").read_text() == "mine"
+    assert not (elsewhere / "third.onnx").exists()
+    assert (tmp_path / "weights.bin").read_bytes() == weights
+
+
+def test_a_budget_out_of_reach_gives_the_least_and_the_node():
+    model = parse(
+        """g (float[64,1] x) => (float[1,1] y) <int64[2] size = {64, 64}> {
+            wide = Expand (x, size)
+            [secret] mixed = mine.Mix (wide)
+            y = ReduceSum (mixed)
+        }""",
+        domains=', "mine" : 1',
+    )
+    model.graph.value_info.append(
+        onnx.helper.make_tensor_value_info("mixed", onnx.TensorProto.FLOAT, [64, 64])
+    )
+    result, content = run_fit(model, "--ram", "16KiB", "--json")
+    assert (result.returncode, content, json.loads(result.stdout)["least_bytes"]) == (
+        1,
+        None,
+        2 * 64 * 64 * 4,
+    )
+    assert 'Mix "secret", which cannot be split' in result.stderr
+
+
+def test_an_old_opset_is_refused_with_the_remedy():
+    model = parse("g (float[64,64] x) => (float[1,1] y) { a = Exp (x) y = ReduceSum (a) }", opset=9)
+    result, _ = run_fit(model, "--ram", "1KiB")
+    assert result.returncode == 1
+    assert "version_converter" in result.stderr
