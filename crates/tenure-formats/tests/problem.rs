@@ -30,6 +30,7 @@ fn files_as_people_save_them_give_the_same_problem() {
         &clean.replace('\n', "\r\n"),
         &clean.replace('\n', "\n\n"),
         &clean.replace(',', " ; "),
+        &clean.replace('\n', "\n\u{feff}"),
         "\u{feff}My model\n\nID,Lower,Upper,Size,Note\n\"a\",0,3,\"2,048\",big\n,,,,\nb,2.0,5,8",
         "size,begin,buffer_id,upper\n2048,0,a,3\n8,2,b,5\n",
         "buffer,start,end,size\na,0,2,2048\nb,2,4,8\n",
@@ -156,4 +157,22 @@ fn an_apostrophe_is_part_of_the_id_unless_the_row_is_marked() {
     let problem = read("id,lower,upper,size\n=a,0,1,8\n'=a,0,1,8\n");
     assert_eq!(problem.buffers().iter().map(Buffer::name).collect::<Vec<_>>(), ["=a", "'=a"]);
     assert!(fault("id,lower,upper,size,ids_escaped\n'50%,0,1,8,1\n").contains("bad % code"));
+}
+
+#[test]
+fn bytes_that_are_not_utf8_keep_ids_apart() {
+    let text = b"id;lower;upper;size\ncaf\xe9;0;1;1\xa0024\ncaf\xe8;0;1;2\x92048\n\
+        caf\xc3\xa9;0;1;8\ncaf\xef\xbf\xbd;0;1;8\n";
+    let problem = read(text);
+    let rows: Vec<_> = problem.buffers().iter().map(|buffer| (buffer.name(), buffer.size())).collect();
+    assert_eq!(rows, [("caf\u{fffd}E9", 1024), ("caf\u{fffd}E8", 2048), ("café", 8), ("caf\u{fffd}", 8)]);
+}
+
+#[test]
+fn lines_are_counted_through_any_ending_and_long_cells() {
+    let note = "x".repeat(20_000);
+    let text = format!("Title\n\nid,lower,upper,size,note\n\na,0,1,8,\"{note}\n\n\"\n\n\nb,0,1,?,\"\n\"\n");
+    for ending in ["\n", "\r\n", "\r"] {
+        assert!(fault(&text.replace('\n', ending)).starts_with("p.csv, line 10: "), "{ending:?}");
+    }
 }

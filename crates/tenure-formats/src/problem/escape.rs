@@ -10,7 +10,9 @@ pub const COLUMN: &str = "ids_escaped";
 
 pub fn is_needed(text: &str) -> bool {
     let is_formula = text.starts_with(['=', '+', '-', '@']) && text.parse::<i64>().is_err();
-    is_formula || text.trim() != text || text.contains(|c: char| c.is_control() && !"\n\t".contains(c))
+    is_formula
+        || text.trim().trim_start_matches('\u{feff}') != text
+        || text.contains(|c: char| c.is_control() && !"\n\t".contains(c))
 }
 
 /// A cell of a marked row.

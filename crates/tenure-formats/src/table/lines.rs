@@ -1,6 +1,8 @@
-//! Lines of text from bytes in any encoding and line ending that an editor or spreadsheet saves.
+//! Lines of text from bytes, within the limits. As a reader it gives one line at a time, each ended by
+//! `\n`, so that the line that the CSV parser is in stays known.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::fmt::Write;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -9,33 +11,77 @@ use super::{MAX_LINE_BYTES, MAX_LINES};
 pub(super) struct Lines<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
     bytes: Vec<u8>,
+    text: Cursor<String>,
     after_carriage_return: bool,
     /// The number of the line last read.
-    pub number: u64,
-    /// Whether the input ended inside that line.
+    number: u64,
+    row_bytes: usize,
+    /// The line on which the current row starts.
+    pub row_start: u64,
+    /// Whether the input ended inside the line last read.
     pub is_unended: bool,
+    /// Whether a line was asked for, and there was none.
+    pub is_exhausted: bool,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(input: impl Read + 'a) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        let input = BufReader::with_capacity(1 << 16, Box::new(decoded) as Box<dyn Read>);
-        Self { input, bytes: Vec::new(), after_carriage_return: false, number: 0, is_unended: false }
+        Self {
+            input: BufReader::with_capacity(1 << 16, Box::new(decoded)),
+            bytes: Vec::new(),
+            text: Cursor::default(),
+            after_carriage_return: false,
+            number: 0,
+            row_bytes: 0,
+            row_start: 0,
+            is_unended: false,
+            is_exhausted: false,
+        }
     }
 
-    /// Appends the next line to `text`, without its ending. False at the end of the input.
-    pub fn append_to(&mut self, text: &mut String) -> io::Result<bool> {
+    /// The next line that is not empty starts a row.
+    pub fn end_row(&mut self) {
+        self.row_bytes = 0;
+    }
+
+    /// The next line as a row of its own, which a reader then no longer gets.
+    pub fn take_line(&mut self) -> io::Result<Option<String>> {
+        self.end_row();
+        Ok(self.advance()?.then(|| std::mem::take(&mut self.text).into_inner()))
+    }
+
+    fn advance(&mut self) -> io::Result<bool> {
         self.number += 1;
-        if !self.read_bytes(MAX_LINE_BYTES.saturating_sub(text.len()))? {
+        if self.row_bytes == 0 {
+            self.row_start = self.number;
+        }
+        self.is_exhausted = !self.read_bytes(MAX_LINE_BYTES.saturating_sub(self.row_bytes))?;
+        if self.is_exhausted {
             return Ok(false);
         }
         if self.number > MAX_LINES {
             return Err(io::Error::other(format!("a file may have at most {MAX_LINES} lines")));
         }
-        match str::from_utf8(&self.bytes) {
-            Ok(line) => text.push_str(line),
-            Err(_) => text.push_str(&encoding_rs::WINDOWS_1252.decode_without_bom_handling(&self.bytes).0),
+        // Files that were joined have a byte order mark each.
+        let mark = if self.row_bytes == 0 { "\u{feff}" } else { "" };
+        let bytes = self.bytes.strip_prefix(mark.as_bytes()).unwrap_or(&self.bytes);
+        if self.row_bytes + bytes.len() > 0 {
+            self.row_bytes += bytes.len() + 1;
         }
+        self.text.set_position(0);
+        let text = self.text.get_mut();
+        text.clear();
+        // A stray byte shows with its value, so that ids that differ only there stay different.
+        for chunk in bytes.utf8_chunks() {
+            text.push_str(chunk.valid());
+            chunk
+                .invalid()
+                .iter()
+                .try_for_each(|byte| write!(text, "\u{fffd}{byte:X}"))
+                .map_err(io::Error::other)?;
+        }
+        text.push('\n');
         Ok(true)
     }
 
@@ -67,5 +113,14 @@ impl<'a> Lines<'a> {
                 None => self.input.consume(length),
             }
         }
+    }
+}
+
+impl Read for Lines<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.text.fill_buf()?.is_empty() {
+            self.advance()?;
+        }
+        self.text.read(buffer)
     }
 }

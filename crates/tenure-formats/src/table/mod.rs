@@ -1,7 +1,6 @@
-//! CSV as people really save it: any common delimiter, encoding and line ending, a title above the
+//! CSV as people really save it: any common delimiter and line ending, a title above the
 //! header, blank rows, spaces, and headings in any letter case.
 
-mod cells;
 mod lines;
 mod number;
 
@@ -9,8 +8,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use csv::{Reader, ReaderBuilder, StringRecord, Terminator};
+
 use crate::{Error, quoted};
-use cells::Cells;
 use lines::Lines;
 
 /// The longest row.
@@ -26,17 +26,15 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A cursor over the rows of a CSV file.
 pub struct Table<'a> {
     file: String,
-    lines: Lines<'a>,
+    rows: Reader<Lines<'a>>,
     decimal_comma: bool,
     headings: Vec<String>,
-    text: String,
-    cells: Cells,
-    line: u64,
+    row: StringRecord,
 }
 
 impl std::fmt::Debug for Table<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Table({}, line {})", self.file, self.line)
+        write!(f, "Table({}, line {})", self.file, self.line())
     }
 }
 
@@ -56,30 +54,31 @@ impl<'a> Table<'a> {
     ///
     /// A form lists the columns that it needs, and a column lists its names in lower case.
     pub fn new(file: &str, input: impl Read + 'a, forms: &[&[&[&str]]]) -> Result<Self, Error> {
-        let mut table = Self {
-            file: file.to_owned(),
-            lines: Lines::new(input),
-            decimal_comma: false,
-            headings: Vec::new(),
-            text: String::new(),
-            cells: Cells::new(b','),
-            line: 0,
-        };
-        while table.line < MAX_TITLE_LINES && table.start_row()? {
+        let mut lines = Lines::new(input);
+        let refuse = |line, cause| Error { file: file.to_owned(), line, cause };
+        for number in 1..=MAX_TITLE_LINES {
+            let line = lines.take_line().map_err(|error| refuse(Some(number), error.to_string()))?;
+            let Some(line) = line else { break };
             for delimiter in DELIMITERS {
-                table.cells = Cells::new(delimiter);
-                table.cells.split(table.text.trim_start_matches('#'));
-                table.headings = table.cells.iter().map(str::to_lowercase).collect();
-                if forms.iter().any(|form| table.has_columns(form)) {
-                    table.decimal_comma = delimiter != b',';
+                let cells = parser(delimiter, line.trim_start_matches('#').as_bytes()).into_records().next();
+                let headings: Vec<_> =
+                    cells.iter().flatten().flatten().map(|it| it.trim().to_lowercase()).collect();
+                if forms.iter().any(|form| has_columns(&headings, form)) {
+                    let (rows, decimal_comma) = (parser(delimiter, lines), delimiter != b',');
+                    let table = Self {
+                        file: file.to_owned(),
+                        rows,
+                        decimal_comma,
+                        headings,
+                        row: StringRecord::new(),
+                    };
                     return table.with_distinct_headings();
                 }
             }
         }
         let header = |form: &&[&[&str]]| form.iter().map(|names| names[0]).collect::<Vec<_>>().join(",");
         let headers = forms.iter().map(header).collect::<Vec<_>>().join(" or ");
-        let cause = format!("found no header with the columns {headers}");
-        Err(Error { file: table.file, line: None, cause })
+        Err(refuse(None, format!("found no header with the columns {headers}")))
     }
 
     fn with_distinct_headings(self) -> Result<Self, Error> {
@@ -92,7 +91,7 @@ impl<'a> Table<'a> {
 
     /// Whether the header has every column of `form`.
     pub fn has_columns(&self, form: &[&[&str]]) -> bool {
-        form.iter().all(|names| self.column(names).is_some())
+        has_columns(&self.headings, form)
     }
 
     /// The column with the first of these names that the header has.
@@ -107,14 +106,11 @@ impl<'a> Table<'a> {
 
     /// Moves to the next row that has data. False at the end.
     pub fn advance(&mut self) -> Result<bool, Error> {
-        while self.start_row()? {
-            while !self.cells.split(&self.text) {
-                self.finish_quoted_cell()?;
-            }
+        while self.read_row()? {
             if self.is_filler() {
                 continue;
             }
-            if let Some(extra) = self.cells.iter().skip(self.headings.len()).find(|cell| !cell.is_empty()) {
+            if let Some(extra) = self.cells().skip(self.headings.len()).find(|cell| !cell.is_empty()) {
                 return Err(self.error(format!("the cell {} has no column in the header", quoted(extra))));
             }
             return Ok(true);
@@ -122,44 +118,32 @@ impl<'a> Table<'a> {
         Ok(false)
     }
 
-    fn start_row(&mut self) -> Result<bool, Error> {
-        self.text.clear();
-        self.line = self.lines.number + 1;
-        self.append_line()
-    }
-
-    fn append_line(&mut self) -> Result<bool, Error> {
-        self.lines.append_to(&mut self.text).map_err(|error| self.error(error.to_string()))
-    }
-
-    /// Reads on until the quotes pair up, so that a long cell is not split again for each line.
-    fn finish_quoted_cell(&mut self) -> Result<(), Error> {
-        loop {
-            self.text.push('\n');
-            let start = self.text.len();
-            if !self.append_line()? {
-                return Err(self.error("a quote is never closed"));
-            }
-            if self.text[start..].matches('"').count() % 2 == 1 {
-                return Ok(());
-            }
+    fn read_row(&mut self) -> Result<bool, Error> {
+        self.rows.get_mut().end_row();
+        match self.rows.read_record(&mut self.row) {
+            // Every line has an ending, so only an open quote makes the parser read past the last.
+            Ok(true) if self.rows.get_ref().is_exhausted => Err(self.error("a quote is never closed")),
+            outcome => outcome.map_err(|error| self.error(error.to_string())),
         }
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        self.row.iter().map(str::trim)
     }
 
     /// A blank row, a comment, an end-of-file mark, or the header again where files were joined.
     fn is_filler(&self) -> bool {
-        let first = self.cells.get(0);
+        let first = self.text(0);
         let is_remark = first.is_empty() || first.starts_with('#') || first == "\x1a";
-        let is_heading = |(column, heading): (usize, &String)| {
-            self.cells.get(column).trim_start_matches('\u{feff}').eq_ignore_ascii_case(heading)
-        };
-        is_remark && self.cells.iter().skip(1).all(str::is_empty)
+        let is_heading =
+            |(column, heading): (usize, &String)| self.text(column).eq_ignore_ascii_case(heading);
+        is_remark && self.cells().skip(1).all(str::is_empty)
             || self.headings.iter().enumerate().all(is_heading)
     }
 
     /// The current row's cell, trimmed; empty where the row is short or the column absent.
     pub fn text(&self, column: impl Into<Option<usize>>) -> &str {
-        column.into().map_or("", |column| self.cells.get(column))
+        column.into().and_then(|column| self.row.get(column)).map_or("", str::trim)
     }
 
     /// The cell as a whole number, or `None` where it is empty.
@@ -182,21 +166,35 @@ impl<'a> Table<'a> {
 
     /// Whether the file ends in the current row, with no line ending.
     pub fn is_unended(&self) -> bool {
-        self.lines.is_unended
+        self.rows.get_ref().is_unended
     }
 
     /// How many cells the current row has.
     pub fn width(&self) -> usize {
-        self.cells.iter().count()
+        self.row.len()
     }
 
     /// The line on which the current row starts.
     pub fn line(&self) -> u64 {
-        self.line
+        self.rows.get_ref().row_start
     }
 
     /// An error at the current row.
     pub fn error(&self, cause: impl Into<String>) -> Error {
-        Error { file: self.file.clone(), line: Some(self.line), cause: cause.into() }
+        Error { file: self.file.clone(), line: Some(self.line()), cause: cause.into() }
     }
+}
+
+fn parser<R: Read>(delimiter: u8, text: R) -> Reader<R> {
+    let mut builder = ReaderBuilder::new();
+    builder
+        .delimiter(delimiter)
+        .terminator(Terminator::Any(b'\n'))
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text)
+}
+
+fn has_columns(headings: &[String], form: &[&[&str]]) -> bool {
+    form.iter().all(|names| headings.iter().any(|heading| names.contains(&heading.as_str())))
 }

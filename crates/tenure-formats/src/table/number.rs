@@ -9,6 +9,9 @@ pub(super) fn parse(text: &str, decimal_comma: bool) -> Result<i128, &'static st
     if let Ok(plain) = text.parse::<i64>() {
         return Ok(plain.into());
     }
+    // A spreadsheet that saves no UTF-8 writes these two marks as single bytes.
+    let text = text.replace("\u{fffd}A0", " ").replace("\u{fffd}92", "'");
+    let text = text.trim();
     let (sign, digits) = match text.strip_prefix(['-', '\u{2212}']) {
         Some(digits) => (-1, digits),
         None => (1, text.strip_prefix('+').unwrap_or(text)),
