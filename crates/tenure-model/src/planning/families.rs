@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::loads::Loads;
 use super::timeline::Timeline;
-use crate::graph::{Graph, Sharing, TensorId};
+use crate::graph::{Graph, Sharing, Tensor, TensorId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rules {
@@ -34,6 +34,7 @@ impl Families {
             graph,
             timeline,
             alignment,
+            sizes: graph.tensors.iter().map(Tensor::bytes).collect(),
             parents: tensors.clone().map(|tensor| (tensor, 0)).collect(),
             spans: timeline.lifetimes.clone(),
             members: tensors.clone().map(|tensor| vec![tensor]).collect(),
@@ -68,6 +69,8 @@ struct Builder<'a> {
     graph: &'a Graph,
     timeline: &'a Timeline,
     alignment: u64,
+    /// By tensor, in bytes.
+    sizes: Vec<u64>,
     /// By tensor: one that it lies in, and the offset there. A root names itself.
     parents: Vec<(TensorId, u64)>,
     /// By root: when the family is held.
@@ -82,7 +85,7 @@ impl Builder<'_> {
         let (root, base) = self.place(source);
         let parts: Vec<_> = (parts.iter())
             .filter(|&&(part, offset)| self.may_share(source, part) && offset.is_multiple_of(self.alignment))
-            .filter(|&&(part, _)| partial || self.graph.bytes(part) == self.graph.bytes(source))
+            .filter(|&&(part, _)| partial || self.bytes(part) == self.bytes(source))
             .map(|&(part, offset)| (part, base + offset))
             .collect();
         self.adopt(root, &parts);
@@ -118,7 +121,7 @@ impl Builder<'_> {
         let mut movable = Vec::new();
         for &(part, offset) in parts {
             let root = self.place(part).0;
-            let fills = self.graph.bytes(part) == self.graph.bytes(root);
+            let fills = self.bytes(part) == self.bytes(root);
             if fills && self.may_share(part, output) && offset.is_multiple_of(self.alignment) {
                 movable.push((root, offset));
             }
@@ -149,7 +152,7 @@ impl Builder<'_> {
             && self.spans[above].end == step + 1
             && self.spans[below].start == step
             && reads.iter().filter(|&&read| self.place(read).0 == above).count() == 1
-            && distance < self.graph.bytes(below);
+            && distance < self.bytes(below);
         permitted.then(|| {
             let shared = (self.padded(below) - distance as i64).min(self.padded(above));
             self.loads.add(&(step..step + 1), -shared);
@@ -162,7 +165,7 @@ impl Builder<'_> {
         let plain = |tensor: TensorId| {
             !self.timeline.lifetimes[tensor].is_empty()
                 && !self.timeline.irregular[tensor]
-                && self.graph.bytes(tensor) > 0
+                && self.bytes(tensor) > 0
         };
         plain(a) && plain(b) && self.graph.tensors[a].subgraph == self.graph.tensors[b].subgraph
     }
@@ -174,11 +177,17 @@ impl Builder<'_> {
             return false;
         };
         let span = hull(window.clone(), self.spans[root].clone());
-        let before = self.loads.highest(&window);
-        self.count_merge(root, children, &span, 1);
-        if self.loads.highest(&window) > before {
-            self.count_merge(root, children, &span, -1);
-            return false;
+        let common = window.start.max(self.spans[root].start)..window.end.min(self.spans[root].end);
+        if matches!(children, &[(only, _)] if self.bytes(only) == self.bytes(root)) && !common.is_empty() {
+            // The usual case: no step gains, and those that held both now hold one.
+            self.loads.add(&common, -self.padded(root));
+        } else {
+            let before = self.loads.highest(&window);
+            self.count_merge(root, children, &span, 1);
+            if self.loads.highest(&window) > before {
+                self.count_merge(root, children, &span, -1);
+                return false;
+            }
         }
         self.spans[root] = span;
         for &(child, offset) in children {
@@ -199,13 +208,17 @@ impl Builder<'_> {
         self.loads.add(span, sign * self.padded(root));
     }
 
+    fn bytes(&self, tensor: TensorId) -> u64 {
+        self.sizes[tensor]
+    }
+
     fn padded(&self, tensor: TensorId) -> i64 {
-        self.graph.bytes(tensor).next_multiple_of(self.alignment) as i64
+        self.bytes(tensor).next_multiple_of(self.alignment) as i64
     }
 
     fn bytes_in_root(&mut self, tensor: TensorId) -> Range<u64> {
         let offset = self.place(tensor).1;
-        offset..offset + self.graph.bytes(tensor)
+        offset..offset + self.bytes(tensor)
     }
 
     /// The tensor's root and its offset there. The path is halved on the way.
