@@ -150,8 +150,13 @@ pub fn hand_to_consumer(py: Python<'_>, memory: &SharedBuffer, stream: Option<is
     match (memory.place(), stream.unwrap_or(1)) {
         (Place::Device(_), -1) => Ok(()),
         (Place::Device(_), ..0) => Err(PyValueError::new_err("a stream's handle cannot be negative")),
+        (Place::Device(number), 0 | 1) => Stream::wrap(0, number)?.0.acquire(memory).or_raise(),
         (Place::Device(number), handle) => {
-            Stream::wrap(handle as usize, number)?.0.acquire(memory).or_raise()
+            let (stream, cuda) = (Stream::wrap(handle as usize, number)?, Cuda::new(number).or_raise()?);
+            // The consumer may destroy its stream as soon as it has the buffer.
+            py.detach(|| stream.0.wait_for_users(memory))
+                .map(|()| memory.mark_used_by(cuda.any_stream()))
+                .or_raise()
         }
         _ => wait(py, memory),
     }

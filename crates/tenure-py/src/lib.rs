@@ -29,8 +29,12 @@ mod _native {
     use crate::errors::{NoDeviceError, OutOfMemoryError};
     #[pymodule_export]
     use crate::hooks::{
-        note_hook, numpy::hook_numpy, numpy::take_numpy_failure, torch::hook_torch,
-        torch_cuda::torch_cuda_functions, trim_malloc,
+        note_hook,
+        numpy::hook_numpy,
+        numpy::take_numpy_failure,
+        torch::hook_torch,
+        torch_cuda::{hook_torch_cuda, torch_cuda_owns, torch_cuda_segments, torch_cuda_stats},
+        trim_malloc,
     };
     #[pymodule_export]
     use crate::hooks::{small_arrays::take_all_arrays, torch_autograd::hook_autograd};

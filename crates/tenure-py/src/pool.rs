@@ -38,16 +38,23 @@ fn heed_limit(pool: &tenure::Pool) {
     }
 }
 
+/// The default of decay depends on the back end, and `None` turns it off.
+const NOT_GIVEN: Option<Option<f64>> = None;
+
+fn given(decay: &Bound<'_, PyAny>) -> PyResult<Option<Option<f64>>> {
+    decay.extract().map(Some)
+}
+
 #[pymethods]
 impl Pool {
     #[new]
-    #[pyo3(signature = (backend = "host", *, device = 0, limit = None, cache_limit = None, decay = Some(10.0)))]
+    #[pyo3(signature = (backend = "host", *, device = 0, limit = None, cache_limit = None, decay = NOT_GIVEN))]
     fn new(
         backend: &str,
         device: u32,
         limit: Option<Size>,
         cache_limit: Option<Size>,
-        decay: Option<f64>,
+        #[pyo3(from_py_with = given)] decay: Option<Option<f64>>,
     ) -> PyResult<Self> {
         let builder = match backend {
             "host" => PoolBuilder::default(),
@@ -61,8 +68,11 @@ impl Pool {
             }
         };
         let [limit, cache_limit] = [limit, cache_limit].map(|size| size.map_or(usize::MAX, |size| size.0));
-        let decay = decay.map(|seconds| duration("decay", seconds)).transpose()?;
-        builder.limit(limit).cache_limit(cache_limit).decay(decay).build().map(Self).or_raise()
+        let builder = match decay {
+            Some(decay) => builder.decay(decay.map(|seconds| duration("decay", seconds)).transpose()?),
+            NOT_GIVEN => builder,
+        };
+        builder.limit(limit).cache_limit(cache_limit).build().map(Self).or_raise()
     }
 
     #[pyo3(signature = (size, *, align = 1, zeroed = false, stream = None))]

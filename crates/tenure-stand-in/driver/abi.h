@@ -10,6 +10,8 @@ using CUcontext = struct CUctx_st *;
 using CUstream = struct CUstream_st *;
 using CUevent = struct CUevent_st *;
 using CUgraph = struct CUgraph_st *;
+using CUgraphExec = struct CUgraphExec_st *;
+using CUhostFn = void (*)(void *);
 using CUmemoryPool = struct CUmemPoolHandle_st *;
 using CUctxCreateParams = struct CUctxCreateParams_st;
 
@@ -25,7 +27,12 @@ enum CUresult {
     CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
     CUDA_ERROR_UNKNOWN = 999,
 };
-enum CUdevice_attribute { CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102 };
+enum CUdevice_attribute {
+    CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110,
+};
+enum CUpointer_attribute { CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2 };
+enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum CUmemAllocationType { CU_MEM_ALLOCATION_TYPE_PINNED = 1 };
 enum CUmemAllocationHandleType { CU_MEM_HANDLE_TYPE_NONE = 0 };
 enum CUmemLocationType { CU_MEM_LOCATION_TYPE_DEVICE = 1 };
@@ -46,7 +53,9 @@ struct CUmemAllocationProp {
     CUmemAllocationHandleType requestedHandleTypes;
     CUmemLocation location;
     void *win32HandleMetaData;
-    unsigned long long allocFlags;
+    struct {
+        unsigned char compressionType, gpuDirectRDMACapable, rest[6];
+    } allocFlags;
 };
 
 struct CUmemAccessDesc {

@@ -5,6 +5,10 @@ static bool has_virtual_memory(int device) {
     return device == 0 || device < state.devices - 1;
 }
 
+static bool has_rdma(int device) {
+    return device == 0;
+}
+
 static CUcontext new_context(int device) {
     auto context = new CUctx_st{device, true, nullptr};
     context->legacy = new_queue(context);
@@ -69,8 +73,10 @@ CUresult cuDeviceGet(CUdevice *device, int number) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     CALL;
-    require(attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, "an unknown attribute");
-    *value = has_virtual_memory(device);
+    // It has no other feature.
+    *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED       ? has_virtual_memory(device)
+             : attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED ? has_rdma(device)
+                                                                                        : 0;
     return CUDA_SUCCESS;
 }
 
@@ -126,6 +132,13 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSetCurrent(CUcontext context) {
+    ENTER;
+    thread.depth -= thread.depth > 0;
+    push(context);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *context) {
     ENTER;
     *context = thread.depth ? thread.stack[thread.depth - 1] : nullptr;
@@ -141,7 +154,7 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 CUresult cuCtxSynchronize() {
     CALL;
     require(state.captures == 0, "a context is synchronised during a capture");
-    for (auto &queue : state.queues)
+    for (auto &queue : std::vector(state.queues))
         if (queue->context == current() && !state.unordered) run(*queue, queue->queued);
     return CUDA_SUCCESS;
 }

@@ -13,7 +13,20 @@ void stand_in_run(CUstream stream, size_t count) {
 // Runs the work of every stream, destroyed ones too, the newest stream first.
 void stand_in_run_all() {
     std::lock_guard<std::mutex> lock(state.mutex);
-    for (auto queue = state.queues.rbegin(); queue != state.queues.rend(); queue++) run(**queue, (*queue)->queued);
+    for (auto &queue : std::vector(state.queues.rbegin(), state.queues.rend())) run(*queue, queue->queued);
+}
+
+// The id of the capture that a stream is in, or 0.
+unsigned long long stand_in_capture(CUstream stream, CUgraph *graph) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    *graph = queue_of(stream)->capturing;
+    return *graph ? (*graph)->id : 0;
+}
+
+// Whether a network card could reach the memory at an address.
+bool stand_in_has_rdma(CUdeviceptr address) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    return mapping_at(address)->second.memory->has_rdma;
 }
 
 // How many calls there have been to functions whose names contain `part`.

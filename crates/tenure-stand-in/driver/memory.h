@@ -63,7 +63,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, Kind kind) {
     require(size > 0, "an allocation of no bytes");
     if (!has_room(place, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     auto memory = std::make_shared<Physical>(place, size);
-    *address = place < 0 ? reinterpret_cast<CUdeviceptr>(memory->bytes) : new_addresses(size, 256);
+    *address = place < 0 ? reinterpret_cast<CUdeviceptr>(memory->bytes) : new_addresses(size, size < PAGE ? 256 : PAGE);
     state.mappings[*address] = {kind, memory, {device}};
     return CUDA_SUCCESS;
 }
@@ -81,7 +81,8 @@ static void check_properties(const CUmemAllocationProp *properties) {
     require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, "an unknown type of allocation");
     require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, "an unknown type of location");
     require(has_virtual_memory(properties->location.id), "virtual memory on a device that has none");
-    require(properties->location.id == current()->device, "memory for another device than the current");
+    require(has_rdma(properties->location.id) || !properties->allocFlags.gpuDirectRDMACapable,
+            "RDMA on a device that has none");
 }
 
 extern "C" {
@@ -102,6 +103,15 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     CALL;
     require_no_capture();
     release(address, Kind::Allocated);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+    CALL;
+    require(attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, "an unknown attribute");
+    auto found = mapping_at(address);
+    if (found == state.mappings.end()) return CUDA_ERROR_INVALID_VALUE;
+    *static_cast<unsigned *>(value) = found->second.kind == Kind::Pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     return CUDA_SUCCESS;
 }
 
@@ -191,6 +201,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CU
     require(size > 0 && size % PAGE == 0 && !flags, "memory that is not whole pages");
     if (!has_room(properties->location.id, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     state.handles[*handle = ++state.last_id] = std::make_shared<Physical>(properties->location.id, size);
+    state.handles[*handle]->has_rdma = properties->allocFlags.gpuDirectRDMACapable;
     return CUDA_SUCCESS;
 }
 

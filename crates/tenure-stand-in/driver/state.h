@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -41,11 +42,18 @@ struct CUctx_st {
     std::shared_ptr<struct Queue> legacy;
 };
 
+struct CUgraph_st {
+    unsigned long long id;
+    bool is_global;
+    std::vector<std::function<void()>> work = {};
+};
+
 // A stream's work. It outlives the stream's handle.
 struct Queue {
     CUcontext context;
     unsigned long long id;
-    bool blocking = false, capturing = false;
+    bool blocking = false, running = false;
+    CUgraph capturing = nullptr;
     size_t queued = 0, done = 0;
     std::deque<std::function<void()>> work = {};
 };
@@ -67,6 +75,7 @@ struct Physical {
     int device;
     size_t size;
     char *bytes;
+    bool has_rdma = false;
     Physical(int device, size_t size);
     ~Physical();
 };
@@ -81,10 +90,12 @@ struct Mapping {
 
 struct State {
     std::mutex mutex;
+    std::condition_variable_any progress;
     pid_t initialised_by = 0;
     int devices = setting("STAND_IN_DEVICES", 3);
     size_t capacity = setting("STAND_IN_BYTES", 64L << 30);
     bool unordered = setting("STAND_IN_UNORDERED", 0);
+    size_t most_to_write = setting("STAND_IN_HOLLOW", 0) ? 4096 : SIZE_MAX;
     // What every call answers after a fault, or at exit.
     CUresult broken = CUDA_SUCCESS;
     long fail_in = -1;
@@ -94,7 +105,7 @@ struct State {
     std::map<uintptr_t, std::shared_ptr<Queue>> streams;
     std::vector<std::shared_ptr<Queue>> queues;
     std::set<CUevent> events;
-    int captures = 0;
+    int captures = 0, global_captures = 0;
 
     std::map<int, size_t> used;
     size_t async_bytes = 0, async_peak = 0;
@@ -143,15 +154,22 @@ static std::mutex &checked_mutex() {
 
 // For calls that a global capture bars on every thread.
 static void require_no_capture() {
-    require(state.captures == 0 || thread.mode == CU_STREAM_CAPTURE_MODE_RELAXED, "an unsafe call during a capture");
+    require(state.global_captures == 0 || thread.mode != CU_STREAM_CAPTURE_MODE_GLOBAL,
+            "an unsafe call during a capture");
 }
 
 static void run(Queue &queue, size_t position) {
-    while (queue.done < position && !queue.work.empty()) {
+    while (true) {
+        // A host function runs unlocked, so another thread may be inside this queue.
+        state.progress.wait(state.mutex, [&] { return !queue.running || queue.done >= position; });
+        if (queue.done >= position || queue.work.empty()) return;
         auto work = std::move(queue.work.front());
         queue.work.pop_front();
+        queue.running = true;
         work();
+        queue.running = false;
         queue.done++;
+        state.progress.notify_all();
     }
 }
 

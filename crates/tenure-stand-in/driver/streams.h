@@ -13,7 +13,8 @@ static Piece resolve(CUdeviceptr address, size_t size, int device, bool pageable
     require(found != state.mappings.end(), "a stream touched unmapped memory");
     Mapping &mapping = found->second;
     size_t offset = address - found->first, left = mapping.memory->size - offset;
-    require(mapping.kind == Kind::Pinned || mapping.access.count(device), "a stream touched memory without access");
+    // The driver copies any other memory between any devices.
+    require(mapping.kind != Kind::Mapped || mapping.access.count(device), "a stream touched memory without access");
     require(mapping.kind == Kind::Mapped || size <= left, "a stream ran past the end of an allocation");
     return {mapping.memory->bytes + offset, std::min(size, left)};
 }
@@ -35,7 +36,11 @@ static void add_wait(Queue &queue, Point point) {
 // The legacy stream and the blocking streams of its context wait for each other.
 static Point enqueue(CUstream stream, std::function<void()> work = nullptr) {
     auto queue = queue_of(stream), legacy = queue->context->legacy;
-    require(!queue->capturing, "work was captured in a graph");
+    if (queue->capturing) {
+        require(bool(work), "a stream waits, or is waited for, during its capture");
+        queue->capturing->work.push_back(std::move(work));
+        return {};
+    }
     if (queue->blocking) add_wait(*queue, {legacy, legacy->queued});
     if (queue == legacy)
         for (auto &other : state.queues)
@@ -53,7 +58,7 @@ static void copy(CUdeviceptr to, int to_device, CUdeviceptr from, int from_devic
         for (size_t done = 0; done < size;) {
             Piece target = resolve(to + done, size - done, to_device, to_pageable);
             Piece source = resolve(from + done, target.size, from_device, from_pageable);
-            memcpy(target.bytes, source.bytes, source.size);
+            if (size <= state.most_to_write) memcpy(target.bytes, source.bytes, source.size);
             done += source.size;
         }
     });
@@ -64,7 +69,8 @@ template <typename Word> static void set(CUdeviceptr at, Word value, size_t coun
     enqueue(stream, [=, device = queue_of(stream)->context->device, size = count * sizeof value] {
         for (size_t done = 0; done < size;) {
             Piece piece = resolve(at + done, size - done, device, false);
-            std::fill_n(reinterpret_cast<Word *>(piece.bytes), piece.size / sizeof value, value);
+            if (size <= state.most_to_write)
+                std::fill_n(reinterpret_cast<Word *>(piece.bytes), piece.size / sizeof value, value);
             done += piece.size;
         }
     });
@@ -103,23 +109,39 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
     CALL;
+    require(!queue_of(stream)->capturing, "a stream's id is asked for during its capture");
     *id = queue_of(stream)->id;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
     CALL;
-    require(mode == CU_STREAM_CAPTURE_MODE_GLOBAL, "an unknown mode of capture");
-    queue_of(stream)->capturing = true;
+    auto graph = queue_of(stream)->capturing = new CUgraph_st{++state.last_id, mode == CU_STREAM_CAPTURE_MODE_GLOBAL};
     state.captures++;
+    state.global_captures += graph->is_global;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     CALL;
-    queue_of(stream)->capturing = false;
+    *graph = std::exchange(queue_of(stream)->capturing, nullptr);
+    require(*graph, "a capture ends that did not begin");
     state.captures--;
-    *graph = nullptr;
+    state.global_captures -= (*graph)->is_global;
+    return CUDA_SUCCESS;
+}
+
+// A graph is its own executable, and is never destroyed. It finds its memory anew at each launch.
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+    CALL;
+    for (auto &work : reinterpret_cast<CUgraph>(graph)->work) enqueue(stream, work);
+    return CUDA_SUCCESS;
+}
+
+// Other threads can call the driver while the function runs.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
+    CALL;
+    enqueue(stream, [=] { state.mutex.unlock(), function(argument), state.mutex.lock(); });
     return CUDA_SUCCESS;
 }
 
@@ -164,7 +186,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     FALLIBLE_CALL;
     require(state.events.count(event), "a call on a destroyed event");
     require(event->context == queue_of(stream)->context, "an event and a stream of different contexts");
-    event->captured = queue_of(stream)->capturing;
+    event->captured = queue_of(stream)->capturing != nullptr;
     if (!event->captured && !state.unordered) event->point = enqueue(stream);
     return CUDA_SUCCESS;
 }

@@ -24,7 +24,7 @@ def nvidia_headers():
 @pytest.fixture(scope="session")
 def stand_in(sources, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand-in")
-    subprocess.run([sources / "build", folder], check=True)
+    subprocess.run([sources / "../runtime/build", folder, sysconfig.get_path("purelib")], check=True)
     return folder
 
 
@@ -35,11 +35,8 @@ def driver(stand_in):
 
 
 @pytest.fixture(scope="session")
-def runtime(driver, stand_in, sources, nvidia_headers):
+def runtime(driver, stand_in):
     """The environment of a process in which PyTorch finds a device."""
-    if ON_GPU:
-        return driver
-    library = stand_in / "runtime.so"
-    compile = ["c++", "-shared", "-fPIC", "-Wall", "-Werror", "-o", library, sources / "runtime.cpp"]
-    subprocess.run([*compile, "-isystem", nvidia_headers, stand_in / "libcuda.so.1"], check=True)
-    return driver | {"LD_PRELOAD": str(library)}
+    # Expandable segments would otherwise ask NVML, which has no stand-in.
+    preload = {"LD_PRELOAD": str(stand_in / "runtime.so"), "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC": "0"}
+    return driver if ON_GPU else driver | preload

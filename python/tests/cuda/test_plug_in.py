@@ -1,32 +1,17 @@
-"""PyTorch's CUDA tensors on the device's pool."""
+"""Turning the plug-in on, and tenure's own calls beside it. The bundle has the tests of PyTorch's calls."""
 
-import os
 import re
-
-import pytest
 
 TENSORS = """
 import torch
-pool, main, side = tenure.device_pool(), torch.cuda.current_stream(), torch.cuda.Stream()
+pool = tenure.device_pool()
 empty = lambda size: torch.empty(size, dtype=torch.uint8, device="cuda")
-on_device = lambda value: torch.full([4 * MIB], value, dtype=torch.uint8).cuda()
 assert empty(0).data_ptr() == 0 and through("torch.cuda") == 0
-
-# A block is reused at once on its own stream, and held back for one that was recorded.
-address = empty(4 * MIB).data_ptr()
-x = on_device(1)
-assert x.data_ptr() == address
-with torch.cuda.stream(side):
-    copy = empty(4 * MIB).copy_(x)
-x.record_stream(side)
-del x
-y = on_device(2)
-side.synchronize()
-assert (copy.cpu() == 1).all() and (y.cpu() == 2).all()
+y = empty(4 * MIB)
 
 message = raised(torch.OutOfMemoryError, lambda: empty(128 * MIB))
 assert message.startswith("CUDA out of memory") and "limit is 64.0 MiB" in message, message
-assert empty(48 * MIB).is_cuda
+assert empty(52 * MIB).is_cuda
 
 # DLPack, in both directions.
 stream = tenure.Stream()
@@ -37,7 +22,13 @@ assert tensor.data_ptr() == ours.address and (tensor.cpu() == 7).all()
 tenure.Buffer.from_dlpack(y).fill(b"\\3")
 assert (y.cpu() == 3).all()
 
-del copy, y, ours, tensor
+pinned = tenure.pinned_pool().allocate(16, zeroed=True)
+shared = torch.from_dlpack(pinned)
+shared[0] = 5
+assert (shared.device.type, shared.data_ptr(), bytes(pinned)[0]) == ("cpu", pinned.address, 5)
+assert tenure.Buffer.from_dlpack(pinned).place == "pinned"
+
+del y, ours, tensor
 torch.cuda.empty_cache()
 assert pool.stats().reserved_bytes == 0
 torch.cuda.set_per_process_memory_fraction(0.5)
@@ -45,38 +36,44 @@ assert pool.limit > 64 * MIB
 alive = empty(MIB)
 """
 
-TRAIN = """
-import torch
-torch.manual_seed(0)
-layers = torch.nn.Linear(512, 2048), torch.nn.GELU(), torch.nn.Linear(2048, 1)
-model = torch.nn.Sequential(*layers).cuda()
-optimizer = torch.optim.Adam(model.parameters())
-for _ in range(5):
-    loss = model(torch.randn(4096, 512, device="cuda")).square().mean()
-    optimizer.zero_grad(), loss.backward(), optimizer.step()
-print(loss.item().hex())
-"""
 
-
-def test_tensors_streams_and_running_out(program, runtime):
+def test_limits_dlpack_and_the_report(program, runtime):
     result = program(TENSORS, "--cuda", "--report", env=runtime | {"TENURE_DEVICE_LIMIT": "64MiB"})
     assert re.search(r"torch.cuda: hooked, .*\n  device 0: peak live 56.0 MiB", result.stderr), result.stderr
 
 
-def test_it_is_opt_in_and_must_come_before_cuda(program, runtime):
+def test_a_pytorch_that_cannot_be_wrapped_gets_one_warning_and_runs(program, runtime):
     source = """
-        import torch
+        import ctypes, torch
         tenure.install()
         assert "torch.cuda" not in tenure.stats().frameworks
-        torch.cuda.init()
-        tenure.install(cuda=True), tenure.install(cuda=True)
-        assert not tenure.stats().frameworks["torch.cuda"].hooked
+
+        def replace_allocator():
+            library = ctypes.CDLL("libc10_cuda.so")
+            current = ctypes.c_void_p.in_dll(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE")
+            native = current.value
+            torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(1, 1))
+            return lambda: setattr(current, "value", native)
+
+        for spoil in (
+            lambda: setattr(torch.version, "__version__", "2.10.0"),
+            lambda: setattr(torch.version, "__version__", "2.17.0.dev1"),
+            lambda: os.environ.update(PYTORCH_NO_CUDA_MEMORY_CACHING="1"),
+            replace_allocator,
+            torch.cuda.init,
+        ):
+            if os.fork() == 0:
+                restore = spoil()
+                tenure.install(cuda=True), tenure.install(cuda=True)
+                assert not tenure.stats().frameworks["torch.cuda"].hooked
+                restore and restore()
+                assert torch.ones(3).cuda().cpu().sum() == 3
+                assert tenure.device_pool().stats().allocations == 0
+                os._exit(0)
+            assert os.wait()[1] == 0
     """
-    assert program(source, plain=True, env=runtime).stderr.count("has already used CUDA") == 1
-
-
-@pytest.mark.skipif("TEST_ON_GPU" not in os.environ, reason="kernels need a GPU")
-def test_training_gives_the_same_loss(program):
-    plain, hooked = program(TRAIN, plain=True), program(TRAIN, "--cuda", "--report")
-    assert hooked.stdout == plain.stdout
-    assert re.search(r"torch.cuda: hooked, [\d.]+ [MG]iB", hooked.stderr)
+    warnings = program(source, plain=True, env=runtime).stderr.splitlines()
+    causes = ["this is 2.10.0", "this is 2.17.0.dev1", "is set", "another allocator", "already used CUDA"]
+    for warning, cause in zip(warnings, causes, strict=True):
+        assert "torch.cuda keeps its own allocator" in warning
+        assert cause in warning

@@ -43,6 +43,46 @@ def test_bytes_go_through_a_device_in_order(program, driver):
     assert program(source, plain=True, env=driver).stderr == ""
 
 
+def test_a_devices_pool_decays_only_when_asked(program, driver):
+    source = """
+        threads = lambda: [open(f"/proc/self/task/{it}/comm").read() for it in os.listdir("/proc/self/task")]
+        keeping, decaying = tenure.Pool("cuda"), tenure.Pool("cuda", decay=0.01)
+        keeping.allocate(64 * MIB)
+        count = len(threads())
+        assert "tenure-decay\\n" not in threads()
+        decaying.allocate(64 * MIB)
+        assert len(threads()) == count + 1
+        while decaying.stats().reserved_bytes:
+            os.sched_yield()
+        assert keeping.stats().reserved_bytes == 64 * MIB
+    """
+    program(source, plain=True, env=driver)
+
+
+def test_a_dlpack_consumer_may_destroy_its_stream_with_work_pending(program, driver):
+    source = """
+        import ctypes
+        from ctypes import byref, c_size_t, c_void_p
+        pool, ours, cuda = tenure.device_pool(), tenure.Stream(), ctypes.CDLL("libcuda.so.1")
+        context, theirs = c_void_p(), c_void_p()
+        assert cuda.cuDevicePrimaryCtxRetain(byref(context), 0) == cuda.cuCtxPushCurrent_v2(context) == 0
+        seen = tenure.pinned_pool().allocate(100, zeroed=True)
+        for step in range(100):
+            buffer = pool.allocate(8 * MIB, stream=ours)
+            ours.fill(buffer.slice(0, 1), bytes([step]))
+            assert cuda.cuStreamCreate(byref(theirs), 1) == 0
+            capsule = buffer.__dlpack__(stream=theirs.value)
+            assert cuda.cuMemcpyAsync(*map(c_size_t, [seen.address + step, buffer.address, 1]), theirs) == 0
+            assert cuda.cuStreamDestroy_v2(theirs) == 0
+            del buffer, capsule
+            ours.synchronize()
+        assert pool.stats().peak_reserved_bytes < 128 * MIB
+        pool.trim()
+        assert (bytes(seen), pool.stats().reserved_bytes) == (bytes(range(100)), 0)
+    """
+    assert program(source, plain=True, env=driver).stderr == ""
+
+
 @pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="there is a driver")
 def test_without_a_driver_the_error_says_so(program, python, tmp_path):
     source = """

@@ -130,7 +130,9 @@ pub fn export<'py>(
     wanted_device: Option<(i32, i32)>,
     copy: Option<bool>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let device = device(buffer)?;
+    let own = device(buffer)?;
+    // PyTorch refuses pinned memory, which is the CPU's too, so it is called that unless it is asked for.
+    let device = if own.0 == PINNED && wanted_device != Some(own) { (CPU, 0) } else { own };
     if copy == Some(true) || wanted_device.is_some_and(|wanted| wanted != device) {
         return Err(PyBufferError::new_err("a buffer is exported only where it is, without a copy"));
     }
@@ -204,27 +206,30 @@ pub fn import(tensor: &Bound<'_, PyAny>) -> PyResult<Buffer> {
         }
         capsule => capsule?,
     };
-    let taken = take::<Versioned>(&capsule).or_else(|| take::<Unversioned>(&capsule));
+    // Only this tells pinned memory from the CPU's other memory.
+    let device = tensor.call_method0("__dlpack_device__").and_then(|it| it.extract::<(i32, i32)>());
+    let is_pinned = device.is_ok_and(|(kind, _)| kind == PINNED);
+    let taken = take::<Versioned>(&capsule, is_pinned).or_else(|| take::<Unversioned>(&capsule, is_pinned));
     taken.unwrap_or(Err("__dlpack__ gave no unused tensor")).map_err(PyBufferError::new_err)
 }
 
-fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<Result<Buffer, &'static str>> {
+fn take<M: Managed>(capsule: &Bound<'_, PyAny>, is_pinned: bool) -> Option<Result<Buffer, &'static str>> {
     // SAFETY: renaming the capsule makes its tensor ours, and the name is static.
     let owned = unsafe {
         let owned = Owned(peek::<M>(capsule.as_ptr())?);
         ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr());
         owned
     };
-    Some(adopt(owned))
+    Some(adopt(owned, is_pinned))
 }
 
-fn adopt<M: Managed>(owned: Owned<M>) -> Result<Buffer, &'static str> {
+fn adopt<M: Managed>(owned: Owned<M>, is_pinned: bool) -> Result<Buffer, &'static str> {
     // SAFETY: the tensor is alive while it is owned.
     let (tensor, flags) =
         unsafe { owned.0.as_ref() }.parts().ok_or("the tensor has an unknown version of DLPack")?;
     let place = match tensor.device {
-        [CPU, _] => Place::Host,
-        [PINNED, _] => Place::Pinned,
+        [CPU, _] if !is_pinned => Place::Host,
+        [CPU | PINNED, _] => Place::Pinned,
         [CUDA, number] => Place::Device(number as u32),
         _ => return Err("the tensor is on an unknown kind of device"),
     };

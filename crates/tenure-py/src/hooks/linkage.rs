@@ -33,6 +33,38 @@ pub fn lookup(library: &CStr, symbol: &CStr) -> Option<NonNull<c_void>> {
     }
 }
 
+/// What the name means to a loaded library: the first definition that the linker would bind it to.
+///
+/// # Safety
+/// `T` is a pointer of the symbol's type, or a `usize`.
+pub unsafe fn import<T>(library: &CStr, symbol: &CStr) -> Result<T, String> {
+    const { assert!(size_of::<T>() == size_of::<usize>()) };
+    // SAFETY: the name is a C string, and the caller vouches for the type.
+    unsafe {
+        let global = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()));
+        let found =
+            global.or_else(|| lookup(library, symbol)).ok_or(format!("{library:?} lacks {symbol:?}"))?;
+        Ok(std::mem::transmute_copy(&found))
+    }
+}
+
+/// The size of the exported object at an address, or 0 if that is unknown.
+#[cfg(target_env = "gnu")]
+pub fn size_of_symbol(address: *const c_void) -> usize {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let (mut info, mut symbol) = (std::mem::MaybeUninit::uninit(), ptr::null_mut());
+    // SAFETY: the linker leaves null, or gives an entry of a loaded library's table.
+    unsafe {
+        libc::dladdr1(address, info.as_mut_ptr(), &mut symbol, RTLD_DL_SYMENT);
+        symbol.cast::<Elf64_Sym>().as_ref().map_or(0, |symbol| symbol.st_size as usize)
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn size_of_symbol(_: *const c_void) -> usize {
+    0
+}
+
 /// Where a library keeps the address of a function that it calls.
 pub struct Slot {
     address: usize,

@@ -156,6 +156,18 @@ pub unsafe trait Paging {
         let _ = (at, bytes, inherited);
     }
 
+    /// Like [`Paging::commit`], in mappings of `size` bytes and a last one that may be smaller. Only
+    /// the crate's own back ends have these.
+    ///
+    /// # Safety
+    /// As for [`Paging::commit`], in whole pages. No mapping of several is moved, or decommitted in part.
+    #[doc(hidden)]
+    unsafe fn commit_pieces(&self, at: NonNull<u8>, bytes: usize, size: usize) -> io::Result<()> {
+        let _ = size;
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.commit(at, bytes) }
+    }
+
     /// Only the crate's own back ends have this.
     #[doc(hidden)]
     fn residency(&self) -> Option<&dyn residency::Residency> {
@@ -170,12 +182,19 @@ pub struct Geometry {
     pub(crate) base_page: usize,
     pub(crate) reservation: usize,
     pub(crate) commits_zeros: bool,
+    pub(crate) has_costly_mappings: bool,
 }
 
 impl Geometry {
     /// Memory is committed and moved in pages of this size: a power of two from 4 KiB to 1 GiB.
     pub fn new(page: usize) -> Self {
-        Self { page, base_page: page, reservation: 64 << 30, commits_zeros: false }
+        Self {
+            page,
+            base_page: page,
+            reservation: 64 << 30,
+            commits_zeros: false,
+            has_costly_mappings: false,
+        }
     }
 
     /// A smaller power of two, in which memory can be committed when it is short. By default, the page.
@@ -194,6 +213,11 @@ impl Geometry {
     #[must_use]
     pub fn with_zeroed_commits(self) -> Self {
         Self { commits_zeros: true, ..self }
+    }
+
+    /// Says that each mapping has a fixed cost, as on a GPU.
+    pub(crate) fn with_costly_mappings(self) -> Self {
+        Self { has_costly_mappings: true, ..self }
     }
 
     /// The size of a page.

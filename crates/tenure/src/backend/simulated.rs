@@ -15,7 +15,7 @@ const END_OF_ADDRESSES: usize = 1 << 48;
 
 /// A device with a set capacity that needs no real memory: its addresses lead nowhere.
 ///
-/// Like a GPU it has 2 MiB pages and 256-byte alignment. Clones are the same device, so one can be
+/// Like a GPU it has 2 MiB pages and 512-byte alignment. Clones are the same device, so one can be
 /// kept to watch it and to make it fail.
 ///
 /// ```
@@ -149,7 +149,7 @@ unsafe impl Backend for Simulated {
     }
 
     fn alignment(&self) -> usize {
-        256
+        512
     }
 
     fn acquire(&self, layout: Layout) -> io::Result<NonNull<u8>> {
@@ -179,7 +179,7 @@ unsafe impl Backend for Simulated {
 // SAFETY: as above.
 unsafe impl Paging for Simulated {
     fn geometry(&self) -> Geometry {
-        Geometry::new(PAGE)
+        Geometry::new(PAGE).with_costly_mappings()
     }
 
     fn reserve(&self, bytes: usize) -> io::Result<NonNull<u8>> {

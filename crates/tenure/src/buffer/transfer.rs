@@ -98,7 +98,13 @@ impl Stream {
     /// Prepares for work on a buffer that several streams change in turn: makes this stream wait for
     /// what is queued on the others that have used the buffer, and [marks](Buffer::mark_used_by) it.
     pub fn acquire(&self, buffer: &SharedBuffer) -> Result<()> {
-        self.follow(&buffer.memory, Access::Write, true).map(|()| buffer.mark_used_by(self))
+        self.wait_for_users(buffer).map(|()| buffer.mark_used_by(self))
+    }
+
+    /// The first half of [`Stream::acquire`]. It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn wait_for_users(&self, buffer: &SharedBuffer) -> Result<()> {
+        self.follow(&buffer.memory, Access::Write, true)
     }
 
     /// Like [`Stream::copy`], between shared buffers, which it first [acquires](Stream::acquire).

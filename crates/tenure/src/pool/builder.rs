@@ -21,7 +21,8 @@ pub struct PoolBuilder {
 impl Pool {
     /// The settings for a pool over a back end. [`PoolBuilder::default`] picks one for host memory.
     pub fn builder(backend: impl Backend) -> PoolBuilder {
-        let decay = Some(Duration::from_secs(10));
+        // Another job would take a device's memory while this one pauses.
+        let decay = backend.place().is_host_visible().then_some(Duration::from_secs(10));
         let settings =
             Settings { limit: usize::MAX, frugal: false, huge_pages: true, cache_limit: usize::MAX, decay };
         PoolBuilder { backend: Arc::new(backend), settings }
@@ -54,8 +55,8 @@ impl PoolBuilder {
     }
 
     /// Gives back memory that has been idle this long, and at the latest half as long again: 10 ms
-    /// or more, and by default 10 s. That takes a thread, which starts once the pool holds more
-    /// than 4 MiB. The same thread offers idle pages to the system and makes full base pages huge.
+    /// or more. By default that is 10 s, and on a device never. It takes a thread, which starts once
+    /// the pool holds more than 4 MiB. The same thread offers idle pages to the system and makes full base pages huge.
     /// With `None`, or under a limit on addresses below 2 GiB, the pool never starts one.
     pub fn decay(self, idle: Option<Duration>) -> Self {
         Self { settings: Settings { decay: idle, ..self.settings }, ..self }

@@ -104,19 +104,18 @@ impl Central {
         Ok(())
     }
 
-    /// Frees a block that is not published, and counts nothing. True if an extent went back to the space.
+    /// Frees a block that is not published, and counts nothing.
     #[inline(always)]
-    pub fn free(&mut self, map: &PageMap, block: Block, private: Option<ListId>) -> bool {
+    pub fn free(&mut self, map: &PageMap, block: Block, private: Option<ListId>) {
         let extent = match block.slot() {
             None => block.id(),
             Some(index) => {
-                let Some(emptied) = self.slabs.free(block.id(), index) else { return false };
+                let Some(emptied) = self.slabs.free(block.id(), index) else { return };
                 map.remove_slab(self.space.extents()[emptied].range());
                 emptied
             }
         };
         self.free_extent(extent, private);
-        true
     }
 
     #[inline(never)]

@@ -13,6 +13,7 @@ mod page_map;
 mod raw;
 mod recording;
 mod request;
+mod segments;
 mod stats;
 mod trace;
 mod visit;

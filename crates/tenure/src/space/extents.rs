@@ -86,7 +86,7 @@ impl Extent {
     }
 
     #[inline]
-    pub(super) fn is_free(&self) -> bool {
+    pub fn is_free(&self) -> bool {
         self.list != ListId::NONE
     }
 
@@ -379,6 +379,11 @@ impl Extents {
     /// Every id, of extents and of spare records alike. Unlike a list's order, this one is stable.
     pub(super) fn ids(&self) -> Range<ExtentId> {
         1..self.records.len() as ExtentId
+    }
+
+    /// The extents that have memory behind them, in no order.
+    pub fn committed(&self) -> impl Iterator<Item = &Extent> {
+        self.ids().map(|id| &self[id]).filter(|extent| extent.len() > 0 && extent.list != ListId::DECOMMITTED)
     }
 
     /// Panics unless links, lists and sums agree. Returns the bytes in used extents.

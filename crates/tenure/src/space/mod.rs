@@ -18,7 +18,7 @@ mod tests;
 
 pub(crate) use allocator::Space;
 pub(crate) use demand::{Demand, Effort};
-pub(crate) use extents::{ExtentId, ID_BITS, ListId};
+pub(crate) use extents::{Extent, ExtentId, ID_BITS, ListId};
 pub(crate) use memory::Supply;
 pub(crate) use retention::{DECAY_TICKS, Policy, is_worth_a_thread};
 pub(crate) use slabs::{SlabId, Slabs, Slot};

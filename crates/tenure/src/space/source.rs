@@ -158,6 +158,14 @@ impl Source {
         Ok(())
     }
 
+    pub(super) fn commit_pieces(&mut self, range: Range<usize>, size: usize) -> io::Result<()> {
+        self.acquires += range.len().div_ceil(size) as u64;
+        // SAFETY: the range is decommitted whole pages, and the space notes the pieces.
+        self.paged(|paging| unsafe { paging.commit_pieces(pointer(range.start), range.len(), size) })?;
+        self.gained(range.len());
+        Ok(())
+    }
+
     pub(super) fn decommit(&mut self, range: Range<usize>) -> io::Result<()> {
         self.releases += 1;
         self.lost(&range);

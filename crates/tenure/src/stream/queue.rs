@@ -20,7 +20,8 @@ pub(crate) trait Queue: Send + Sync {
     /// Makes later work wait for an event of any queue.
     fn wait_for(&self, event: &dyn Event) -> io::Result<()>;
 
-    /// Waits for all of the device's work, with no call on this queue, which may be gone.
+    /// Waits for all of the device's work, with no call on this queue, which may be gone. That would break
+    /// any capture, so it fails during one that the back end can see.
     fn synchronize_device(&self) -> io::Result<()>;
 
     /// Queues a copy. `between` has the devices of `to` and `from`, if both lie on one.

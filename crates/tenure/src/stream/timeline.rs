@@ -19,6 +19,7 @@ pub(crate) enum Reach {
     Always,
     /// Only while the application vouches for it.
     DuringCalls,
+    /// Without an event, only a wait for the whole device covers its work.
     Never,
 }
 
@@ -28,6 +29,8 @@ pub(crate) struct Timeline {
     pub device: u32,
     /// Unique in the process.
     pub id: u64,
+    /// It may be destroyed without notice, so its events cannot be left for later.
+    pub is_transient: bool,
     process: Process,
     next_sequence: AtomicU64,
     /// Work up to this sequence number has run.
@@ -49,6 +52,7 @@ impl Timeline {
             queue,
             device,
             id: IDS.fetch_add(1, SeqCst),
+            is_transient: reach == Reach::DuringCalls,
             process: Process::current(),
             next_sequence: 1.into(),
             done: 0.into(),
@@ -136,6 +140,16 @@ impl Fence {
     pub fn recorded(self) -> Self {
         let _ = self.event(true);
         self
+    }
+
+    /// The same, if there may be no later chance.
+    pub fn secured(self) -> Self {
+        if self.timeline.is_transient { self.recorded() } else { self }
+    }
+
+    /// Whether it has no event and can get none, so that polling never finds it done.
+    pub fn is_blind(&self) -> bool {
+        matches!(self.event(false), Ok(None)) && !self.is_known_done()
     }
 
     /// Asks nothing of the driver.

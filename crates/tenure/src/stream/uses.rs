@@ -20,9 +20,13 @@ pub(crate) struct Uses {
 
 impl Uses {
     pub fn mark(&mut self, timeline: &Arc<Timeline>) {
-        if !self.marked.iter().any(|marked| marked.id == timeline.id) {
+        if !self.has_mark(timeline) {
             self.marked.push(timeline.clone());
         }
+    }
+
+    pub fn has_mark(&self, timeline: &Timeline) -> bool {
+        self.marked.iter().any(|marked| marked.id == timeline.id)
     }
 
     /// Notes work that was queued after its [conflicts](Uses::conflicts).

@@ -1,7 +1,7 @@
 //! The part of NVIDIA's driver interface that tenure uses. A test checks this file against `cuda.h`.
 #![allow(non_camel_case_types, non_snake_case)]
 
-use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_ushort, c_void};
 
 pub type CUresult = c_uint;
 pub type CUdevice = c_int;
@@ -22,6 +22,7 @@ pub const CUDA_ERROR_NO_DEVICE: CUresult = 100;
 pub const CUDA_ERROR_NOT_READY: CUresult = 600;
 pub const CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: CUresult = 906;
 pub const CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: CUdevice_attribute = 102;
+pub const CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: CUdevice_attribute = 110;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 pub const CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
 pub const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
@@ -47,7 +48,17 @@ pub struct CUmemAllocationProp {
     pub requestedHandleTypes: c_uint,
     pub location: CUmemLocation,
     pub win32HandleMetaData: usize,
-    pub allocFlags: c_ulonglong,
+    pub allocFlags: AllocFlags,
+}
+
+/// The header gives this struct no name.
+#[repr(C)]
+#[derive(Default)]
+pub struct AllocFlags {
+    pub compressionType: c_uchar,
+    pub gpuDirectRDMACapable: c_uchar,
+    pub usage: c_ushort,
+    pub reserved: c_uint,
 }
 
 #[repr(C)]

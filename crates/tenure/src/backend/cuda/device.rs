@@ -9,6 +9,7 @@ use super::api::*;
 use super::driver::{Context, Driver, query};
 use super::pages::Pages;
 use super::stream::{self, Visitors};
+use crate::stream::Reach;
 use crate::{Error, Result, Stream};
 
 const MAX_DEVICES: usize = 64;
@@ -22,6 +23,7 @@ pub(super) struct Device {
     /// `None` if it has no virtual memory.
     pub pages: Option<Pages>,
     pub default_stream: Stream,
+    pub any_stream: Stream,
     pub visitors: Visitors,
 }
 
@@ -62,7 +64,8 @@ impl Device {
                 context,
                 total_bytes: query!(driver, cuDeviceTotalMem_v2(handle))?,
                 pages: is_paged.then(|| Pages::new(context, handle)).transpose()?,
-                default_stream: stream::default(context, number),
+                default_stream: stream::legacy(context, number, Reach::Always),
+                any_stream: stream::legacy(context, number, Reach::Never),
                 visitors: Visitors::default(),
             })
         }

@@ -66,6 +66,13 @@ impl Cuda {
         self.device.total_bytes
     }
 
+    /// How much of it no process holds now.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let driver = self.device.context.enter().map_err(Error::Backend)?;
+        // SAFETY: the call only writes its results.
+        unsafe { query!(driver, cuMemGetInfo_v2(&mut 0)) }.map_err(Error::Backend)
+    }
+
     /// A new stream, which does not wait for the default one.
     pub fn stream(&self) -> Result<Stream> {
         stream::create(self.device).map_err(Error::Backend)
@@ -83,8 +90,11 @@ impl Cuda {
     }
 
     /// Like [`Cuda::wrap_stream`], for a hook that is never told when a stream is destroyed. Each
-    /// call for one stream gives the same [`Stream`]. What is freed on it serves other streams only
-    /// after a trim or a shortage, which then wait for the whole device.
+    /// call for one stream gives the same [`Stream`], except during its capture, which is an error.
+    ///
+    /// [Mark](crate::Pool::mark_raw_used_by) raw blocks with it, even its own. The others serve other
+    /// streams only after a trim or a shortage waits for the whole device, which breaks a capture on a
+    /// stream that tenure has neither made nor [wrapped](Cuda::wrap_stream).
     ///
     /// # Safety
     /// The stream exists now, during each call that is given the result, and until each buffer that
@@ -92,6 +102,13 @@ impl Cuda {
     pub unsafe fn transient_stream(&self, handle: *mut c_void) -> Result<Stream> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.device.visitors.get(self.device, handle.expose_provenance()) }
+    }
+
+    /// Stands for streams that tenure cannot follow. What is marked with it waits for the whole device.
+    /// It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn any_stream(&self) -> &Stream {
+        &self.device.any_stream
     }
 }
 
@@ -105,8 +122,9 @@ unsafe impl Backend for Cuda {
         Place::Device(self.device.number)
     }
 
+    /// As in PyTorch's own allocator, which some kernels count on.
     fn alignment(&self) -> usize {
-        256
+        512
     }
 
     fn acquire(&self, layout: Layout) -> io::Result<NonNull<u8>> {

@@ -1,8 +1,7 @@
-//! A device's virtual memory. Each page is an allocation of its own, because the driver can unmap
-//! only whole ones.
+//! A device's virtual memory. The driver can unmap only whole allocations, so each page is one of its own
+//! unless the pool asks for larger pieces.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Mutex;
@@ -26,10 +25,15 @@ pub(super) struct Pages {
 }
 
 struct Table {
-    /// A page that could not be unmapped stays here, and serves its address again.
-    mapped: BTreeMap<CUdeviceptr, CUmemGenericAllocationHandle>,
+    mapped: BTreeMap<CUdeviceptr, Mapping>,
     /// The device itself, then its peers.
     access: Vec<CUmemAccessDesc>,
+}
+
+#[derive(Clone, Copy)]
+struct Mapping {
+    memory: CUmemGenericAllocationHandle,
+    bytes: usize,
 }
 
 fn access(id: CUdevice) -> CUmemAccessDesc {
@@ -39,14 +43,18 @@ fn access(id: CUdevice) -> CUmemAccessDesc {
 
 impl Pages {
     pub fn new(context: Context, device: CUdevice) -> io::Result<Self> {
+        let driver = context.enter()?;
+        // Without it, a network card cannot reach the memory, and NCCL copies through other buffers.
+        let attribute = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        // SAFETY: the call only writes its result.
+        let has_rdma = unsafe { query!(driver, cuDeviceGetAttribute(attribute, device)) }? != 0;
         let properties = CUmemAllocationProp {
             r#type: CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: 0,
             location: access(device).location,
             win32HandleMetaData: 0,
-            allocFlags: 0,
+            allocFlags: AllocFlags { gpuDirectRDMACapable: has_rdma.into(), ..AllocFlags::default() },
         };
-        let driver = context.enter()?;
         // SAFETY: the call only reads the properties.
         let granularity: usize = unsafe {
             query!(driver, cuMemGetAllocationGranularity(&properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM))
@@ -59,9 +67,11 @@ impl Pages {
     pub fn admit(&self, peer: CUdevice) {
         let Ok(driver) = self.context.enter() else { return };
         let mut table = lock(&self.table);
-        // SAFETY: the pages are mapped.
-        let admit = |&page| unsafe { call!(driver, cuMemSetAccess(page, self.page, &access(peer), 1)) };
-        if table.mapped.keys().try_for_each(admit).is_ok() {
+        // SAFETY: the range is mapped.
+        let admit = |(&at, it): (_, &Mapping)| unsafe {
+            call!(driver, cuMemSetAccess(at, it.bytes, &access(peer), 1))
+        };
+        if table.mapped.iter().try_for_each(admit).is_ok() {
             table.access.push(access(peer));
         }
     }
@@ -71,32 +81,37 @@ impl Pages {
     }
 
     /// # Safety
-    /// The page is reserved and unmapped.
-    unsafe fn create(&self, driver: &Driver, page: CUdeviceptr) -> io::Result<CUmemGenericAllocationHandle> {
+    /// The range is reserved and unmapped.
+    unsafe fn create(&self, driver: &Driver, at: CUdeviceptr, bytes: usize) -> io::Result<Mapping> {
         // SAFETY: as the caller says.
         unsafe {
-            let memory = query!(driver, cuMemCreate(self.page, &self.properties, 0))?;
-            let mapped = call!(driver, cuMemMap(page, self.page, 0, memory, 0));
-            mapped.map(|()| memory).inspect_err(|_| drop(call!(driver, cuMemRelease(memory))))
-        }
-    }
-
-    /// Frees whichever pages of a range are mapped.
-    ///
-    /// # Safety
-    /// Nothing uses them.
-    unsafe fn destroy(&self, driver: &Driver, table: &mut Table, at: NonNull<u8>, bytes: usize) {
-        // SAFETY: each is a whole mapping, and idle.
-        let unmap =
-            |&page: &CUdeviceptr, _: &mut _| unsafe { call!(driver, cuMemUnmap(page, self.page)) }.is_ok();
-        for (_, memory) in table.mapped.extract_if(address(at)..address(at) + bytes as u64, unmap) {
-            // SAFETY: the handle is ours, and is forgotten.
-            let _ = unsafe { call!(driver, cuMemRelease(memory)) };
+            let memory = query!(driver, cuMemCreate(bytes, &self.properties, 0))?;
+            let mapped = call!(driver, cuMemMap(at, bytes, 0, memory, 0));
+            mapped
+                .map(|()| Mapping { memory, bytes })
+                .inspect_err(|_| drop(call!(driver, cuMemRelease(memory))))
         }
     }
 }
 
 impl Table {
+    /// Frees the mappings that start in a range. One that cannot be unmapped stays in the table. True if
+    /// none is left.
+    ///
+    /// # Safety
+    /// Nothing uses them.
+    unsafe fn destroy(&mut self, driver: &Driver, at: NonNull<u8>, bytes: usize) -> bool {
+        let range = address(at)..address(at) + bytes as u64;
+        // SAFETY: each is a whole mapping, and idle.
+        let unmap =
+            |&at: &CUdeviceptr, it: &mut Mapping| unsafe { call!(driver, cuMemUnmap(at, it.bytes)) }.is_ok();
+        for (_, mapping) in self.mapped.extract_if(range.clone(), unmap) {
+            // SAFETY: the handle is ours, and is forgotten.
+            let _ = unsafe { call!(driver, cuMemRelease(mapping.memory)) };
+        }
+        self.mapped.range(range).next().is_none()
+    }
+
     /// # Safety
     /// The range is mapped.
     unsafe fn allow_access(&self, driver: &Driver, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
@@ -111,7 +126,7 @@ impl Table {
 // SAFETY: reservations are the driver's, and each committed page has memory of its own.
 unsafe impl Paging for Pages {
     fn geometry(&self) -> Geometry {
-        Geometry::new(self.page).with_reservation(RESERVATION)
+        Geometry::new(self.page).with_reservation(RESERVATION).with_costly_mappings()
     }
 
     fn reserve(&self, bytes: usize) -> io::Result<NonNull<u8>> {
@@ -125,39 +140,47 @@ unsafe impl Paging for Pages {
         let mut table = lock(&self.table);
         // SAFETY: the caller gives up the reservation, which is freed only if nothing is mapped in it.
         unsafe {
-            self.destroy(&driver, &mut table, at, bytes);
-            if table.mapped.range(address(at)..address(at) + bytes as u64).next().is_none() {
+            if table.destroy(&driver, at, bytes) {
                 let _ = call!(driver, cuMemAddressFree(address(at), bytes));
             }
         }
     }
 
     unsafe fn commit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+        // SAFETY: the caller's promise is the same, and a single page has no parts.
+        unsafe { self.commit_pieces(at, bytes, self.page) }
+    }
+
+    unsafe fn commit_pieces(&self, at: NonNull<u8>, bytes: usize, size: usize) -> io::Result<()> {
         let driver = self.context.enter()?;
         let mut table = lock(&self.table);
         // SAFETY: the range is reserved, and nothing uses it.
         unsafe {
-            // Finding out page by page would take every other program's memory for a moment.
-            if bytes > self.page && bytes > query!(driver, cuMemGetInfo_v2(&mut 0))? {
+            // Finding out piece by piece would take every other program's memory for a moment.
+            if bytes > size && bytes > query!(driver, cuMemGetInfo_v2(&mut 0))? {
                 return Err(io::Error::new(
                     io::ErrorKind::OutOfMemory,
                     "the device has too little free memory",
                 ));
             }
-            let created = self.each(at, bytes).try_for_each(|page| {
-                if let Entry::Vacant(entry) = table.mapped.entry(page) {
-                    entry.insert(self.create(&driver, page)?);
-                }
+            let created = (0..bytes).step_by(size).try_for_each(|offset| {
+                let start = address(at) + offset as u64;
+                table.mapped.insert(start, self.create(&driver, start, size.min(bytes - offset))?);
                 Ok(())
             });
             let committed = created.and_then(|()| table.allow_access(&driver, at, bytes));
-            committed.inspect_err(|_| self.destroy(&driver, &mut table, at, bytes))
+            if committed.is_err() {
+                table.destroy(&driver, at, bytes);
+            }
+            committed
         }
     }
 
     unsafe fn decommit(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
-        // SAFETY: the pages are idle.
-        self.context.enter().map(|driver| unsafe { self.destroy(&driver, &mut lock(&self.table), at, bytes) })
+        let driver = self.context.enter()?;
+        // SAFETY: the pages are idle. Unmapping fails only on a broken device, which nothing can use.
+        unsafe { lock(&self.table).destroy(&driver, at, bytes) };
+        Ok(())
     }
 
     /// Each page is mapped at its new address before it leaves the old, so a refusal loses nothing.
@@ -168,8 +191,8 @@ unsafe impl Paging for Pages {
         // SAFETY: the old pages are mapped and idle, and the new addresses are reserved.
         unsafe {
             let map = |&(old, new): &(CUdeviceptr, CUdeviceptr)| {
-                let memory = table.mapped.get(&old).filter(|_| !table.mapped.contains_key(&new));
-                memory.is_some_and(|&memory| call!(driver, cuMemMap(new, self.page, 0, memory, 0)).is_ok())
+                let page = table.mapped.get(&old).filter(|it| it.bytes == self.page);
+                page.is_some_and(|it| call!(driver, cuMemMap(new, self.page, 0, it.memory, 0)).is_ok())
             };
             let mapped = pairs.clone().take_while(map).count();
             let mut is_moving = mapped > 0 && table.allow_access(&driver, to, mapped * self.page).is_ok();

@@ -28,22 +28,38 @@ struct CudaQueue {
     context: Context,
     handle: CUstream,
     origin: Origin,
+    reach: Reach,
 }
 
-pub(super) fn default(context: Context, number: u32) -> Stream {
-    Stream::new(
-        CudaQueue { context, handle: CU_STREAM_LEGACY, origin: Origin::Primary },
-        number,
-        Reach::Always,
-    )
+/// The streams that are known to exist, each as often as it is wrapped. Only their captures can be seen.
+static LASTING: Mutex<Vec<(CUcontext, CUstream)>> = Mutex::new(Vec::new());
+
+impl CudaQueue {
+    fn open(self, device: u32) -> Stream {
+        let reach = self.reach;
+        if reach == Reach::Always {
+            lock(&LASTING).push((self.context.handle, self.handle));
+        }
+        Stream::new(self, device, reach)
+    }
+
+    fn is_captured(&self, driver: &Driver) -> io::Result<bool> {
+        // SAFETY: the stream is valid.
+        unsafe { is_captured(driver, self.handle) }
+    }
+}
+
+/// The legacy default stream. With [`Reach::Never`], it stands for all of the device's streams.
+pub(super) fn legacy(context: Context, number: u32, reach: Reach) -> Stream {
+    CudaQueue { context, handle: CU_STREAM_LEGACY, origin: Origin::Primary, reach }.open(number)
 }
 
 pub(super) fn create(device: &Device) -> io::Result<Stream> {
     let driver = device.context.enter()?;
     // SAFETY: the call only writes its result.
     let handle = unsafe { query!(driver, cuStreamCreate(CU_STREAM_NON_BLOCKING)) }?;
-    let queue = CudaQueue { context: device.context, handle, origin: Origin::Tenure };
-    Ok(Stream::new(queue, device.number, Reach::Always))
+    Ok(CudaQueue { context: device.context, handle, origin: Origin::Tenure, reach: Reach::Always }
+        .open(device.number))
 }
 
 /// The stream for a handle that does not name one of the application's own.
@@ -82,7 +98,7 @@ pub(super) unsafe fn wrap(device: &Device, handle: CUstream, reach: Reach) -> Re
         )));
     }
     let origin = if context.handle == device.context.handle { Origin::Primary } else { Origin::OwnContext };
-    Ok(Stream::new(CudaQueue { context, handle, origin }, device.number, reach))
+    Ok(CudaQueue { context, handle, origin, reach }.open(device.number))
 }
 
 /// Streams that may be destroyed without notice, by the driver's id, which unlike a handle is never reused.
@@ -98,7 +114,13 @@ impl Visitors {
         }
         let (driver, mut id) = (device.context.enter().map_err(Error::Backend)?, 0);
         // SAFETY: the stream is valid.
-        unsafe { call!(driver, cuStreamGetId(handle, &mut id)) }.map_err(Error::Backend)?;
+        unsafe {
+            // Asking for its id would break a capture.
+            if is_captured(&driver, handle).map_err(Error::Backend)? {
+                return Err(Error::Capturing);
+            }
+            call!(driver, cuStreamGetId(handle, &mut id)).map_err(Error::Backend)?;
+        }
         let mut streams = lock(&self.0);
         if let Some(stream) = streams.get(&id) {
             return Ok(stream.clone());
@@ -112,15 +134,15 @@ impl Visitors {
     }
 }
 
-impl CudaQueue {
-    fn is_captured(&self, driver: &Driver) -> io::Result<bool> {
-        let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is valid.
-        match unsafe { (driver.api.cuStreamIsCapturing)(self.handle, &mut status) } {
-            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
-            result => {
-                driver.check("cuStreamIsCapturing", result).map(|()| status != CU_STREAM_CAPTURE_STATUS_NONE)
-            }
+/// # Safety
+/// The stream is valid.
+unsafe fn is_captured(driver: &Driver, handle: CUstream) -> io::Result<bool> {
+    let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: as the caller says.
+    match unsafe { (driver.api.cuStreamIsCapturing)(handle, &mut status) } {
+        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+        result => {
+            driver.check("cuStreamIsCapturing", result).map(|()| status != CU_STREAM_CAPTURE_STATUS_NONE)
         }
     }
 }
@@ -162,6 +184,12 @@ impl Queue for CudaQueue {
 
     fn synchronize_device(&self) -> io::Result<()> {
         let driver = self.context.enter()?;
+        for &(context, handle) in lock(&LASTING).iter() {
+            // SAFETY: a stream leaves the list before it can be destroyed.
+            if context == self.context.handle && unsafe { is_captured(&driver, handle) }? {
+                return Err(io::Error::other(Error::Capturing));
+            }
+        }
         // SAFETY: the call only waits.
         unsafe { call!(driver, cuCtxSynchronize()) }
     }
@@ -208,6 +236,10 @@ impl Queue for CudaQueue {
     }
 
     fn close(&self) {
+        if self.reach == Reach::Always {
+            let mut lasting = lock(&LASTING);
+            lasting.extract_if(.., |it| *it == (self.context.handle, self.handle)).next();
+        }
         if self.origin == Origin::Tenure
             && let Ok(driver) = self.context.enter()
         {

@@ -7,10 +7,10 @@ use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
 use crate::pool::stats::Stats;
-use crate::space::{Demand, Space};
+use crate::space::Space;
 use crate::stream::{Timeline, Uses};
 use crate::sys::fork::{Process, Side};
-use crate::sys::lock::Lock;
+use crate::sys::lock::{Guard, Lock};
 use crate::{Error, Result, Shortage};
 
 /// Allocates and frees in the order of streams' work.
@@ -42,8 +42,7 @@ impl Ordered {
         self.check_inherited()?;
         let mut state = self.state.lock();
         let stream = timeline.map(|timeline| enter(&mut state, map, timeline)).transpose()?;
-        let demand = Demand { private: stream.map(|stream| state.streams.list(stream)), ..order.demand };
-        let found = Search { state: &mut state, map, order: Order { demand, ..order }, stream }.run();
+        let found = Search { state: &mut state, map, order, stream }.run();
         match (&found, stream) {
             (Ok(_), _) => state.leases.count += order.holder as isize,
             (Err(_), Some(stream)) => state.streams.leave(stream),
@@ -60,7 +59,7 @@ impl Ordered {
         let (requested, _) = state.central.sizes(block, kind);
         state.central.tally.freed(requested);
         if is_inherited {
-            state.free(map, block);
+            state.free(map, block, requested);
         }
         state.leases.end(holder as isize)
     }
@@ -92,14 +91,10 @@ impl Ordered {
         *marks = uses;
     }
 
-    /// Waits, mostly unlocked, until what has been freed so far is idle.
+    /// Waits, unlocked, until what has been freed so far is idle.
     pub fn wait_for_frees(&self, map: &PageMap) {
         if self.check_inherited().is_ok() {
-            let mut state = self.state.lock();
-            let fences = state.pending_fences();
-            let waits = state.unlocked(|| state::wait(&fences));
-            state.waits += waits;
-            state.wait_for_streams(map);
+            state::drain(&mut self.state.lock(), map);
         }
     }
 
@@ -144,11 +139,12 @@ impl Ordered {
     }
 }
 
-fn enter(state: &mut State, map: &PageMap, timeline: &Arc<Timeline>) -> Result<StreamId> {
-    if let Some(stream) = state.streams.enter(&mut state.central.space, timeline) {
+fn enter(guard: &mut Guard<'_, State>, map: &PageMap, timeline: &Arc<Timeline>) -> Result<StreamId> {
+    let enter = |state: &mut State| state.streams.enter(&mut state.central.space, timeline);
+    if let Some(stream) = enter(guard) {
         return Ok(stream);
     }
-    state.wait_for_streams(map);
+    state::drain(guard, map);
     let refusal = || Error::Mismatch(format!("at most {MAX_STREAMS} streams may have live blocks in a pool"));
-    state.streams.enter(&mut state.central.space, timeline).ok_or_else(refusal)
+    enter(guard).ok_or_else(refusal)
 }

@@ -6,8 +6,13 @@ use crate::Shortage;
 use crate::pool::central::{Fresh, Order};
 use crate::pool::page_map::{Kind, PageMap};
 use crate::space::{Demand, Effort};
-use crate::stream::Fence;
 use crate::sys::lock::Guard;
+
+/// Blocks that only a wait for the whole device can finish may take this share of a pool, and these bytes.
+const BLIND_SHARE: usize = 16;
+const BLIND_BYTES: usize = 64 << 20;
+/// How often a request waits for everything while other threads keep taking and freeing the memory.
+const ROUNDS: usize = 8;
 
 type Found = Result<Fresh, Shortage>;
 
@@ -47,16 +52,22 @@ impl Search<'_, '_> {
             (Order { demand: self.preferred_demand(), ..self.order }, StreamId::owner(self.stream));
         match self.state.central.allocate(self.map, &preferred, owner, effort) {
             Err(_) if effort == Effort::LastResort && preferred.demand.align > self.order.demand.align => {
-                self.state.central.allocate(self.map, &self.order, owner, effort)
+                let plain = Order { demand: self.demand(), ..self.order };
+                self.state.central.allocate(self.map, &plain, owner, effort)
             }
             found => found,
         }
     }
 
+    /// The stream's list may have changed during a wait.
+    fn demand(&self) -> Demand {
+        Demand { private: self.stream.map(|stream| self.state.streams.list(stream)), ..self.order.demand }
+    }
+
     /// Under a limit, a block of whole pages starts on one, so that all of its hole can move later.
     /// Without a limit holes stay where they are, and the gaps before such blocks would be waste.
     fn preferred_demand(&self) -> Demand {
-        let (demand, page) = (self.order.demand, self.state.central.space.page());
+        let (demand, page) = (self.demand(), self.state.central.space.page());
         let page = page.filter(|&page| self.limit() != usize::MAX && demand.size.is_multiple_of(page));
         Demand { align: demand.align.max(page.unwrap_or(0)), ..demand }
     }
@@ -85,13 +96,19 @@ impl Search<'_, '_> {
         found
     }
 
-    /// First waits for its own stream, if the pages that could then move are worth it.
+    /// First waits for the device, or for its own stream, if the memory that this frees is worth it.
     fn grow(&mut self) -> Found {
+        if self.state.deferred.blind_bytes
+            > self.state.central.space.source().committed / BLIND_SHARE + BLIND_BYTES
+        {
+            state::drain(self.state, self.map);
+        }
         if let Some(stream) = self.stream
             && !matches!(self.order.kind, Kind::Slot { .. })
             && self.state.central.space.wants_private_pages(self.preferred_demand())
         {
-            self.wait(&[self.state.streams.fence(stream).clone().recorded()]);
+            let fence = self.state.streams.fence(stream).clone().recorded();
+            state::wait(self.state, &[fence]);
             self.state.reclaim(self.map, None);
         }
         self.attempt(Effort::Grow)
@@ -101,7 +118,7 @@ impl Search<'_, '_> {
     fn await_deferred_frees(&mut self, shortage: Shortage) -> Found {
         for _ in 0..self.state.deferred.len() {
             let Some(fences) = self.state.deferred.oldest() else { break };
-            self.wait(&fences);
+            state::wait(self.state, &fences);
             self.reclaim();
             if let Ok(fresh) = self.attempt(Effort::Grow) {
                 return Ok(fresh);
@@ -111,16 +128,14 @@ impl Search<'_, '_> {
     }
 
     fn await_everything(&mut self) -> Found {
-        self.wait(&self.state.pending_fences());
-        // Locked this time, or other threads' frees could keep the lists busy for ever.
-        self.state.wait_for_streams(self.map);
-        self.attempt(Effort::LastResort)
-    }
-
-    /// Waits with the pool unlocked, so that other threads go on.
-    fn wait(&mut self, fences: &[Fence]) {
-        let waits = self.state.unlocked(|| state::wait(fences));
-        self.state.waits += waits;
+        let mut rounds = 1..ROUNDS;
+        loop {
+            state::drain(self.state, self.map);
+            let found = self.attempt(Effort::LastResort);
+            if found.is_ok() || self.state.pending_fences().is_empty() || rounds.next().is_none() {
+                return found;
+            }
+        }
     }
 
     fn reclaim(&mut self) {

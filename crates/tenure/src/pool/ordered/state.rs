@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::deferred::Deferred;
+use super::deferred::{Deferred, Freed};
 use super::streams::{StreamId, Streams};
 use crate::pool::central::Central;
 use crate::pool::page_map::{Block, PageMap};
 use crate::pool::stats::Leases;
 use crate::space::Space;
 use crate::stream::{Fence, Uses};
+use crate::sys::lock::Guard;
 
 pub(super) struct State {
     pub central: Central,
@@ -27,34 +28,37 @@ impl State {
         Self { central: Central::new(space), streams, deferred, uses, leases, waits: 0 }
     }
 
-    /// Frees a claimed block as soon as its uses allow.
-    pub fn free(&mut self, map: &PageMap, block: Block) {
-        let own = StreamId::of_owner(block.owner()).map(|stream| self.streams.fence(stream).timeline.id);
-        match self.uses.remove(&block.start).map(|uses| uses.end(own)) {
-            Some(fences) if !fences.is_empty() => self.deferred.push(block, fences),
-            _ => self.free_now(map, block),
+    /// Frees a claimed block as soon as its uses allow. It never waits.
+    pub fn free(&mut self, map: &PageMap, block: Block, bytes: usize) {
+        let own = StreamId::of_owner(block.owner()).map(|stream| &self.streams.fence(stream).timeline);
+        let freed = Freed { block, sequence: own.map_or(0, |timeline| timeline.sequence()) };
+        let uses = self.uses.remove(&block.start).unwrap_or_default();
+        // A mark vouches that the stream still exists.
+        if let Some(timeline) = own.filter(|timeline| uses.has_mark(timeline)) {
+            timeline.fence().secured();
+        }
+        match uses.end(own.map(|timeline| timeline.id)) {
+            fences if fences.is_empty() => self.free_now(map, freed),
+            fences => self.deferred.push(freed, bytes, fences),
         }
         if self.central.space.has_surplus() && self.streams.have_whole_bytes(&self.central.space) {
-            self.wait_for_streams(map);
-            self.central.space.release_surplus();
+            self.reclaim(map, None);
         }
     }
 
-    fn free_now(&mut self, map: &PageMap, block: Block) {
+    fn free_now(&mut self, map: &PageMap, Freed { block, sequence }: Freed) {
         let stream = StreamId::of_owner(block.owner());
-        let freed_an_extent = self.central.free(map, block, stream.map(|stream| self.streams.list(stream)));
+        self.central.free(map, block, stream.map(|stream| self.streams.list(stream)));
         if let Some(stream) = stream {
-            if freed_an_extent {
-                self.streams.note_free(stream);
-            }
+            self.streams.note_free(stream, sequence);
             self.streams.leave(stream);
         }
     }
 
     /// Completes the deferred frees whose streams are past them. It never waits.
     pub fn complete_frees(&mut self, map: &PageMap) {
-        for block in self.deferred.take_finished() {
-            self.free_now(map, block);
+        for freed in self.deferred.take_finished() {
+            self.free_now(map, freed);
         }
     }
 
@@ -62,6 +66,7 @@ impl State {
     pub fn reclaim(&mut self, map: &PageMap, except: Option<StreamId>) {
         self.complete_frees(map);
         self.streams.reclaim(&mut self.central.space, except);
+        self.central.space.release_surplus();
     }
 
     /// Everything that freed memory waits for.
@@ -72,15 +77,6 @@ impl State {
             .chain(streams.into_iter().map(|stream| self.streams.fence(stream)))
             .cloned()
             .collect()
-    }
-
-    /// Makes all freed memory idle, apart from that of streams which cannot be waited for.
-    pub fn wait_for_streams(&mut self, map: &PageMap) {
-        // Deferred blocks may go to streams' lists, which then need a wait of their own.
-        for _ in 0..2 {
-            self.waits += wait(&self.pending_fences());
-            self.reclaim(map, None);
-        }
     }
 }
 
@@ -94,14 +90,27 @@ impl Drop for State {
     }
 }
 
-/// Returns how many waits that took. A fence that cannot be waited for just stays pending.
-pub(super) fn wait(fences: &[Fence]) -> u64 {
-    let mut waits = 0;
-    // The newest first, because each covers those before it on its stream.
-    for fence in fences.iter().rev() {
-        if !fence.is_known_done() && fence.wait().is_ok() {
-            waits += 1;
-        }
+/// Makes idle what has been freed so far, apart from the memory of streams that cannot be waited for.
+pub(super) fn drain(state: &mut Guard<'_, State>, map: &PageMap) {
+    // Deferred blocks may go to streams' lists, which then need a wait of their own.
+    for _ in 0..2 {
+        let State { streams, central, .. } = &mut **state;
+        streams.seal(&mut central.space);
+        let fences = state.pending_fences();
+        wait(state, &fences);
+        state.reclaim(map, None);
     }
-    waits
+}
+
+/// Waits with the pool unlocked, so that other threads go on. A fence that cannot be waited for just
+/// stays pending.
+pub(super) fn wait(state: &mut Guard<'_, State>, fences: &[Fence]) {
+    let mut waits = 0;
+    state.unlocked(|| {
+        // The newest first, because each covers those before it on its stream.
+        for fence in fences.iter().rev() {
+            waits += u64::from(!fence.is_known_done() && fence.wait().is_ok());
+        }
+    });
+    state.waits += waits;
 }

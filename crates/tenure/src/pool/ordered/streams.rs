@@ -37,6 +37,8 @@ struct Member {
     fence_at_tick: Option<Fence>,
     /// Blocks that will come back to it, and calls that are placing one.
     users: usize,
+    /// It is no stream's place, and only holds a list that was [sealed](Streams::seal).
+    is_sealed: bool,
 }
 
 impl Member {
@@ -55,8 +57,9 @@ pub(super) struct Streams(Vec<Member>);
 impl Streams {
     /// A stream's place, which stays its own until [`Streams::leave`]. `None` if all are taken.
     pub fn enter(&mut self, space: &mut Space, timeline: &Arc<Timeline>) -> Option<StreamId> {
-        let known = self.0.iter().position(|member| member.fence.timeline.id == timeline.id);
-        let index = known.or_else(|| self.admit(space, timeline))?;
+        let known = self.0.iter().position(|it| it.fence.timeline.id == timeline.id && !it.is_sealed);
+        let index =
+            known.or_else(|| self.admit(space, Fence { timeline: timeline.clone(), sequence: 0 }, false))?;
         self.0[index].users += 1;
         Some(StreamId(index as u8))
     }
@@ -66,17 +69,30 @@ impl Streams {
     }
 
     #[cold]
-    fn admit(&mut self, space: &mut Space, timeline: &Arc<Timeline>) -> Option<usize> {
-        let fence = Fence { timeline: timeline.clone(), sequence: 0 };
+    fn admit(&mut self, space: &mut Space, fence: Fence, is_sealed: bool) -> Option<usize> {
+        let member = |list| Member { list, fence, fence_at_tick: None, users: 0, is_sealed };
         if let Some(index) = self.0.iter().position(|member| !member.is_active(space)) {
-            (self.0[index].fence, self.0[index].fence_at_tick) = (fence, None);
+            self.0[index] = member(self.0[index].list);
             return Some(index);
         }
         if self.0.len() == MAX_STREAMS || self.0.try_reserve(1).is_err() {
             return None;
         }
-        self.0.push(Member { list: space.add_private_list()?, fence, fence_at_tick: None, users: 0 });
+        self.0.push(member(space.add_private_list()?));
         Some(self.0.len() - 1)
+    }
+
+    /// Sets each list aside with its fence, and gives its stream an empty one. Later frees then cannot
+    /// move that fence on while somebody waits for it.
+    pub fn seal(&mut self, space: &mut Space) {
+        for stream in self.pending(space) {
+            if !self.member_mut(stream).is_sealed
+                && let Some(index) = self.admit(space, self.fence(stream).clone(), true)
+            {
+                let empty = self.0[index].list;
+                self.0[index].list = std::mem::replace(&mut self.member_mut(stream).list, empty);
+            }
+        }
     }
 
     fn member_mut(&mut self, stream: StreamId) -> &mut Member {
@@ -91,10 +107,10 @@ impl Streams {
         &self.0[usize::from(stream.0)].fence
     }
 
-    /// Notes that an extent has just been freed onto a stream's list.
-    pub fn note_free(&mut self, stream: StreamId) {
+    /// Notes that a stream's work up to a sequence number may use its free memory.
+    pub fn note_free(&mut self, stream: StreamId, sequence: u64) {
         let fence = &mut self.member_mut(stream).fence;
-        fence.sequence = fence.timeline.sequence();
+        fence.sequence = fence.sequence.max(sequence);
     }
 
     /// The streams whose lists have memory.
@@ -149,7 +165,7 @@ impl Streams {
     /// Gives one stream the memory of another, after making it wait on the device.
     pub fn take_over(&mut self, space: &mut Space, stream: StreamId, other: StreamId) {
         if self.fence(stream).timeline.wait_on_device(self.fence(other)).is_ok_and(|waits| waits) {
-            self.note_free(stream);
+            self.note_free(stream, self.fence(stream).timeline.fence().secured().sequence);
             space.merge_lists(self.list(other), self.list(stream));
         }
     }

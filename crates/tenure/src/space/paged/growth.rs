@@ -124,6 +124,9 @@ impl Growth<'_> {
     /// The free extent that this joins has the same id.
     fn fill_piece(&mut self, id: ExtentId, target: &mut Target) -> Result<(), Shortage> {
         let (page, region) = (self.pages.geometry.page, self.extents[id].region);
+        if self.pages.geometry.has_costly_mappings && target.to_move == 0 {
+            self.round_up(id, target);
+        }
         let mut piece = overlap(&self.extents[id].range(), &target.range);
         let whole = inward(&piece, page);
         if !whole.is_empty() {
@@ -157,6 +160,16 @@ impl Growth<'_> {
         outcome
     }
 
+    /// Makes the target reach further into a decommitted extent, if its mapping there would be too small.
+    fn round_up(&self, id: ExtentId, target: &mut Target) {
+        let Pages { pieces, source, geometry, .. } = &*self.pages;
+        let (gap, least) = (self.extents[id].range(), pieces.least_growth(source.committed, geometry.page));
+        let end = gap.end.min(gap.start.max(target.range.start) + least);
+        if end > target.range.end && self.pages.maps_pieces(least, &self.retention.policy) {
+            (target.range.end, target.huge) = (end, None);
+        }
+    }
+
     /// Tells the back end about those of `pages`, around the extent `id`, that are whole again.
     fn rejoin_pages(&self, id: ExtentId, pages: Range<usize>) {
         let (extents, size) = (&*self.extents, self.pages.geometry.page);
@@ -179,9 +192,11 @@ impl Growth<'_> {
             let Some((donor, pages)) = self.donor(piece.len().min(target.to_move), &target.range) else {
                 break;
             };
-            let moved = self.pages.source.move_pages(pages.clone(), piece.start);
+            // A mapping of several pages is released instead, which costs no more.
+            let can_move = !self.pages.pieces.overlap(&pages);
+            let moved = if can_move { self.pages.source.move_pages(pages.clone(), piece.start) } else { 0 };
             self.retention.note_churn(pages.len());
-            target.to_move -= pages.len();
+            target.to_move = target.to_move.saturating_sub(pages.len());
             if moved > 0 {
                 self.pages.note_decommit(self.extents, donor, pages.start..pages.start + moved);
                 piece.start += moved;
@@ -196,7 +211,9 @@ impl Growth<'_> {
     /// Up to `wanted` bytes of idle pages outside `keep`, from the smallest extent that has them all,
     /// or else from the one with the most.
     fn donor(&self, wanted: usize, keep: &Range<usize>) -> Option<(ExtentId, Range<usize>)> {
-        let idle = |id: ExtentId| (id, outside(&self.extents[id].range(), keep, self.pages.geometry.page));
+        let Pages { pieces, geometry, .. } = &*self.pages;
+        let idle =
+            |id: ExtentId| (id, pieces.inward(outside(&self.extents[id].range(), keep, geometry.page)));
         let smallest = self
             .extents
             .ascending(ListId::IDLE, wanted)
@@ -206,7 +223,7 @@ impl Growth<'_> {
         let largest =
             || self.extents.descending(ListId::IDLE, None).take(DONORS).map(idle).max_by_key(|it| it.1.len());
         let (id, pages) = smallest.or_else(largest)?;
-        (!pages.is_empty()).then(|| (id, pages.end - wanted.min(pages.len())..pages.end))
+        (!pages.is_empty()).then(|| (id, pieces.tail(pages, wanted)))
     }
 
     /// Extends `filled` to `end` with new memory.
@@ -228,7 +245,7 @@ impl Growth<'_> {
             if part.is_empty() {
                 continue;
             }
-            self.pages.source.commit(part.clone(), !is_huge).map_err(Shortage::Backend)?;
+            self.map(part.clone(), is_huge).map_err(Shortage::Backend)?;
             filled.end = part.end;
             self.retention.note_commit(if is_whole { Unit::Pages } else { Unit::Holes }, part.len());
             if is_whole && !is_huge {
@@ -239,6 +256,19 @@ impl Growth<'_> {
             }
         }
         Ok(())
+    }
+
+    fn map(&mut self, range: Range<usize>, is_huge: bool) -> io::Result<()> {
+        let wanted = self.pages.source.committed + range.len();
+        let outcome = if self.pages.maps_pieces(range.len(), &self.retention.policy) {
+            self.pages.commit_pieces(range)
+        } else {
+            self.pages.source.commit(range, !is_huge)
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::OutOfMemory) {
+            self.pages.pieces.note_shortage(wanted);
+        }
+        outcome
     }
 
     /// Which of some fresh pages are to be huge. If none, an empty range at their end.

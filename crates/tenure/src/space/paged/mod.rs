@@ -3,6 +3,7 @@
 mod density;
 mod growth;
 mod pages;
+mod pieces;
 pub(super) mod purge;
 mod reservations;
 mod site;

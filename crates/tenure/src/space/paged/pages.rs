@@ -1,15 +1,17 @@
 //! The life of a page: committed, used, offered to the system, decommitted.
 
+use std::io;
 use std::ops::Range;
 
 use super::density::{Backing, Density, HugePages};
+use super::pieces::Pieces;
 use super::reservations::{PageUse, Reservations, Rest};
 use crate::backend::Geometry;
 use crate::backend::residency::is_dense;
 use crate::space::demand::Demand;
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outward, overlap};
-use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE};
+use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE, Policy};
 use crate::space::source::Source;
 
 /// The most bytes that one round of offers takes on, since it holds the pool's lock.
@@ -20,6 +22,7 @@ pub(in crate::space) struct Pages {
     pub geometry: Geometry,
     pub epoch: Epoch,
     pub(super) reservations: Reservations,
+    pub(super) pieces: Pieces,
     pub(super) huge_pages: HugePages,
     /// Some idle page may not have been offered yet.
     has_unoffered: bool,
@@ -34,7 +37,8 @@ impl Pages {
             Some(_) => HugePages::Earned(Density::default()),
         };
         let reservations = Reservations::new(geometry.page);
-        Self { source, geometry, epoch: Epoch::default(), reservations, huge_pages, has_unoffered: false }
+        let (epoch, pieces) = Default::default();
+        Self { source, geometry, epoch, reservations, pieces, huge_pages, has_unoffered: false }
     }
 
     /// Notes that a range of a reservation was in use until now.
@@ -148,7 +152,7 @@ impl Pages {
         let pages = outward(&extent.range(), page).step_by(page);
         let parts = pages.map(|start| inward(&overlap(&extent.range(), &(start..start + page)), base_page));
         let stale = parts.skip_while(|part| !is_stale(part)).take_while(is_stale);
-        stale.reduce(|first, last| first.start..last.end).unwrap_or(0..0)
+        stale.reduce(|first, last| first.start..last.end).map_or(0..0, |run| self.pieces.inward(run))
     }
 
     /// Whether the extent shares a page with a decommitted neighbour.
@@ -157,6 +161,21 @@ impl Pages {
         [(before, start), (after, end)].into_iter().any(|(neighbour, border)| {
             extents[neighbour].list == ListId::DECOMMITTED && !border.is_multiple_of(self.geometry.page)
         })
+    }
+
+    /// Whether growth by so many bytes should be mapped in pieces.
+    pub fn maps_pieces(&self, bytes: usize, policy: &Policy) -> bool {
+        self.geometry.has_costly_mappings
+            && policy.cache_limit == usize::MAX
+            && self.pieces.have_room(self.source.committed + bytes, policy.limit)
+    }
+
+    /// Commits whole pages in a few large mappings.
+    pub fn commit_pieces(&mut self, range: Range<usize>) -> io::Result<()> {
+        let size = Pieces::size_for(range.len(), self.geometry.page);
+        self.source.commit_pieces(range.clone(), size)?;
+        self.pieces.add(range, size, self.geometry.page);
+        Ok(())
     }
 
     /// Decommits a part of an idle extent, which keeps the id. False if that failed.
@@ -170,6 +189,7 @@ impl Pages {
 
     /// Notes that a part of an idle extent has lost its memory. Needs room for records.
     pub fn note_decommit(&mut self, extents: &mut Extents, id: ExtentId, part: Range<usize>) {
+        self.pieces.remove(part.clone());
         extents.transfer(id, part, ListId::DECOMMITTED);
         self.reservations.note_gap(extents, id);
     }
@@ -197,7 +217,8 @@ impl Pages {
             self.source.committed + extents.bytes(ListId::DECOMMITTED)
         );
         for gap in extents.ascending(ListId::DECOMMITTED, 0).map(|id| extents[id].range()) {
-            assert_eq!(inward(&gap, self.geometry.base_page), gap);
+            assert_eq!(self.pieces.inward(inward(&gap, self.geometry.base_page)), gap);
+            assert!(!self.pieces.overlap(&gap));
         }
     }
 }

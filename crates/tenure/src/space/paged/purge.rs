@@ -19,10 +19,11 @@ pub(in crate::space) fn idle_pages(extents: &mut Extents, pages: &mut Pages, byt
     let (page, mut released) = (pages.geometry.page, 0);
     while released < bytes {
         let largest = extents.descending(ListId::IDLE, None).take(MOST_SKIPS);
-        let candidates =
-            largest.map(|id| (id, inward(&extents[id].range(), page))).filter(|it| !it.1.is_empty());
+        let whole = |id: ExtentId| (id, pages.pieces.inward(inward(&extents[id].range(), page)));
+        let candidates = largest.map(whole).filter(|it| !it.1.is_empty());
         let Some((id, whole)) = candidates.max_by_key(|(_, whole)| whole.start) else { break };
-        let part = whole.end - (bytes - released).min(whole.len()).next_multiple_of(page)..whole.end;
+        let wanted = (bytes - released).min(whole.len()).next_multiple_of(page);
+        let part = pages.pieces.tail(whole, wanted);
         if !pages.decommit(extents, id, part.clone()) {
             break;
         }
@@ -74,9 +75,9 @@ pub(super) fn around(
     let (base_page, is_thorough) = (pages.geometry.base_page, effort == Effort::LastResort);
     let least = if is_thorough { base_page } else { LEAST_HOLE };
     // No more than is wanted, since the rest would only have to fault in again.
-    Walk { below: None, least, bytes, is_thorough }.run(extents, pages, |extents, _, id, wanted| {
+    Walk { below: None, least, bytes, is_thorough }.run(extents, pages, |extents, pages, id, wanted| {
         let part = outside(&extents[id].range(), keep, base_page);
-        part.end - wanted.next_multiple_of(least.max(base_page)).min(part.len())..part.end
+        pages.pieces.tail(part, wanted.next_multiple_of(least.max(base_page)))
     })
 }
 
@@ -129,7 +130,8 @@ impl Walk {
             let (mut id, before) = (next, released);
             next = extents.smaller(id);
             while released < self.bytes && extents[id].list == ListId::IDLE {
-                let (end, part) = (extents[id].end, choose(extents, pages, id, self.bytes - released));
+                let chosen = choose(extents, pages, id, self.bytes - released);
+                let (end, part) = (extents[id].end, pages.pieces.inward(chosen));
                 if part.len() < self.least || !pages.decommit(extents, id, part.clone()) {
                     break;
                 }

@@ -39,6 +39,9 @@ fn the_error_says_what_is_missing() {
 
 #[test]
 fn the_error_names_a_library_that_does_not_load() {
+    if is_skipped_on_hardware() {
+        return;
+    }
     // Where a driver is installed, only a broken library can stand before it.
     let folder = std::path::Path::new(SCRATCH).join("broken-driver");
     std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join("libcuda.so.1"), "")).unwrap();

@@ -25,7 +25,7 @@ fn costly_calls() -> usize {
 }
 
 /// Calls `at_step` with the number of steps that have ended.
-fn replay(name: &str, scale: usize, pool: &Pool, stream: &Stream, mut at_step: impl FnMut(usize)) {
+pub fn replay(name: &str, scale: usize, pool: &Pool, stream: &Stream, mut at_step: impl FnMut(usize)) {
     let trace =
         Trace::open(format!("{}/../../traces/{name}.csv", env!("CARGO_MANIFEST_DIR")).as_ref()).unwrap();
     let (mut live, mut steps): (Vec<Option<Buffer>>, _) = (trace.blocks.iter().map(|_| None).collect(), 1..);

@@ -209,7 +209,10 @@ fn the_tests_fail_when_the_ordering_is_taken_out() {
         "random_programs::kernels_never_see_a_wrong_byte",
         "random_programs::transfers_never_see_a_wrong_byte",
     ];
-    for test in tests.into_iter().filter(|_| !tenure_stand_in::on_hardware()) {
+    if is_skipped_on_hardware() {
+        return;
+    }
+    for test in tests {
         let mut command = Command::new(std::env::current_exe().unwrap());
         let output = command
             .args([&format!("cuda::{test}"), "--exact"])

@@ -17,11 +17,19 @@ pub fn on_any_driver(body: impl FnOnce()) {
 
 /// The same, for what only the stand-in can show, with these settings of it.
 pub fn on_stand_in(settings: &[(&str, &str)], body: impl FnOnce()) {
-    if !on_hardware() {
+    if !is_skipped_on_hardware() {
         let path = library_path(SCRATCH).into_string().unwrap();
         let output = in_own_process(&[settings, &[("LD_LIBRARY_PATH", &path)]].concat(), body);
         assert!(output.is_none_or(|output| output.stderr.is_empty()));
     }
+}
+
+/// True on hardware, where it says that the test is skipped.
+pub fn is_skipped_on_hardware() -> bool {
+    if on_hardware() {
+        println!("SKIPPED {}: it is for the stand-in", std::thread::current().name().unwrap());
+    }
+    on_hardware()
 }
 
 pub fn cuda() -> Cuda {
