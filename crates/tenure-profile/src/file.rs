@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Process, Record};
+use crate::{Change, Place, Process, Record};
 
 /// How a profile begins. No text and no pickle does.
 pub const MAGIC: &[u8] = b"\x89tenure profile\n";
@@ -78,9 +78,36 @@ pub fn write_records(output: &mut impl Write, records: impl IntoIterator<Item = 
 }
 
 /// Encodes a record at the start of a buffer. `None` if it does not fit.
-#[inline]
 pub fn encode<'a>(record: &Record, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     postcard::to_slice(record, buffer).ok().map(|bytes| &*bytes)
+}
+
+/// The most bytes of a [`Record::Change`].
+pub const CHANGE_BYTES: usize = 32;
+
+/// What [`encode`] makes of a [`Record::Change`], several times faster.
+#[inline]
+pub fn encode_change(delay: u64, change: Change, buffer: &mut [u8; CHANGE_BYTES]) -> &[u8] {
+    const VARIANT: u8 = 5;
+    let mut length = 0;
+    let mut put = |mut number: u64, is_byte: bool| {
+        while number >= 0x80 && !is_byte {
+            buffer[length] = number as u8 | 0x80;
+            (length, number) = (length + 1, number >> 7);
+        }
+        buffer[length] = number as u8;
+        length += 1;
+    };
+    put(VARIANT.into(), true);
+    put(delay, false);
+    put((change.place != Place::Host).into(), true);
+    if let Place::Device(number) = change.place {
+        put(number.into(), true);
+    }
+    put(change.stack.into(), false);
+    put((change.bytes << 1 ^ change.bytes >> 63) as u64, false);
+    put(change.blocks as u64, true);
+    &buffer[..length]
 }
 
 /// Reads one file, without its parts.

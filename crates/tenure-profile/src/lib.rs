@@ -30,6 +30,7 @@ pub const MAX_LIVE_BYTES: u64 = 1 << 48;
 #[error("{0}")]
 pub struct Invalid(pub &'static str);
 
+#[inline]
 fn require(condition: bool, otherwise: &'static str) -> Result<(), Invalid> {
     if condition { Ok(()) } else { Err(Invalid(otherwise)) }
 }

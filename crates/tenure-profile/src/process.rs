@@ -1,8 +1,8 @@
 //! Everything that is recorded about one process.
 
 use crate::{
-    Account, Ending, Finding, Identity, Invalid, MAX_LIVE_BYTES, Place, Record, Refusal, Resident, Stacks,
-    require,
+    Account, Change, Ending, Finding, Identity, Invalid, MAX_LIVE_BYTES, Place, Record, Refusal, Resident,
+    Stacks, require,
 };
 
 /// When there are this many samples of RSS, the higher of each two stays.
@@ -40,6 +40,7 @@ impl Process {
     }
 
     /// Its memory in a place.
+    #[inline]
     pub fn account(&self, place: Place) -> Option<&Account> {
         self.accounts.iter().find(|account| account.place == place)
     }
@@ -54,20 +55,12 @@ impl Process {
     }
 
     /// Takes a record into account. After an error, the process must not be used.
-    #[inline]
     pub fn apply(&mut self, record: &Record) -> Result<(), Invalid> {
-        let &Record::Change(delay, change) = record else { return self.apply_rare(record) };
-        self.stacks.check(change.stack)?;
-        let (time, step) = (checked(self.time.saturating_add(delay))?, self.steps);
-        self.time = time;
-        self.account_mut(change.place).change(time, step, change)
-    }
-
-    fn apply_rare(&mut self, record: &Record) -> Result<(), Invalid> {
         match record {
             Record::Frame(frame) => drop(self.stacks.add_frame((**frame).clone())?),
             Record::Detail(frame, detail) => self.stacks.set_detail(*frame, detail)?,
             Record::Stack(caller, frame) => drop(self.stacks.add_stack(*caller, *frame)?),
+            Record::Change(delay, change) => self.change(*delay, *change)?,
             Record::Step => self.steps += 1,
             Record::Site(place, site) => {
                 self.stacks.check(site.stack)?;
@@ -88,11 +81,20 @@ impl Process {
                 self.refusal = Some(**refusal);
             }
             Record::End(time, ending) => (self.time, self.ending) = (checked(*time)?, Some(*ending)),
-            Record::Unwritten | Record::Process(_) | Record::Change(..) | Record::Seal => {
+            Record::Unwritten | Record::Process(_) | Record::Seal => {
                 return Err(Invalid("a record is out of place"));
             }
         }
         Ok(())
+    }
+
+    /// Applies a [`Record::Change`], which nearly all records are.
+    #[inline]
+    pub fn change(&mut self, delay: u64, change: Change) -> Result<(), Invalid> {
+        self.stacks.check(change.stack)?;
+        let (time, step) = (checked(self.time.saturating_add(delay))?, self.steps);
+        self.time = time;
+        self.account_mut(change.place).change(time, step, change)
     }
 
     /// The fewest records that make this process again.

@@ -1,4 +1,4 @@
-//! A thinned timeline against the full list of states.
+//! A thinned timeline against the full list of states, and its changes against their encoding.
 
 use std::collections::HashMap;
 
@@ -40,6 +40,21 @@ proptest! {
                 prop_assert_eq!(timeline.state(index, sites.len()), expected);
             }
             prop_assert_eq!(timeline.live_bytes(), state.iter().sum::<u64>());
+        }
+    }
+}
+
+#[test]
+fn the_quick_encoding_of_a_change_is_the_usual_one() {
+    for place in [Place::Host, Place::Device(0), Place::Device(200)] {
+        for (shift, blocks) in (0..64).flat_map(|shift| [-1, 0, 1].map(|blocks| (shift, blocks))) {
+            let bytes = if blocks < 0 { i64::MIN >> shift } else { i64::MAX >> shift };
+            let (delay, change) =
+                (u64::MAX >> shift, Change { place, stack: u32::MAX >> (shift / 2), bytes, blocks });
+            assert_eq!(
+                Some(file::encode_change(delay, change, &mut [0; file::CHANGE_BYTES])),
+                file::encode(&Record::Change(delay, change), &mut [0; 64])
+            );
         }
     }
 }

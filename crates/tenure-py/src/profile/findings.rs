@@ -13,6 +13,8 @@ use super::variables::{Holder, Variables};
 const VIEW_FACTOR: u64 = 4;
 /// Stacks that hold less are left out.
 const LEAST_BYTES: u64 = 32 << 10;
+/// This many live blocks of one stack are a pile.
+pub const PILE_BLOCKS: u64 = 8;
 const MOST_GRAPHS: usize = 3;
 const MOST_FINDINGS: usize = 200;
 
@@ -32,6 +34,7 @@ pub fn update(
     look: (Vec<Holder>, bool),
 ) -> Vec<Finding> {
     let (mut holders, saw_all) = look;
+    let site = |stack| process.accounts.iter().find_map(|account| account.site(stack));
     holders.sort_by_key(|holder| holder.block);
     let mut stacks: BTreeMap<StackId, Held> = BTreeMap::new();
     // For each variable: how many tensors with a graph it leads to, and the size and stack of one.
@@ -47,7 +50,11 @@ pub fn update(
         }
         held.detached_bytes += block.bytes;
         let covered = sharers.iter().map(|holder| holder.bytes).fold(0, u64::saturating_add);
-        let are_alone = sharers[0].references.map_or(saw_all, |references| references == sharers.len());
+        // A tensor does not tell who else has its block. But a search that was cut short would hardly find
+        // the views of a whole pile, and none of their bases.
+        let is_piled = site(block.stack).is_some_and(|site| site.live_blocks >= PILE_BLOCKS);
+        let are_alone =
+            sharers[0].references.map_or(saw_all || is_piled, |references| references == sharers.len());
         if are_alone && covered <= block.bytes / VIEW_FACTOR {
             (held.base_bytes, held.view_bytes) = (held.base_bytes + block.bytes, held.view_bytes + covered);
             held.view_variable = sharers[0].variable;
@@ -66,8 +73,7 @@ pub fn update(
         if base_bytes >= LEAST_BYTES {
             found.push(Finding::Views { stack, variable: name(view_variable), base_bytes, view_bytes });
         }
-        let site = process.accounts.iter().find_map(|account| account.site(stack));
-        if site.is_some_and(|site| site.live_blocks > 2 && 2 * detached_bytes > site.live_bytes) {
+        if site(stack).is_some_and(|site| site.live_blocks > 2 && 2 * detached_bytes > site.live_bytes) {
             found.push(Finding::Detached { stack });
         }
     }
@@ -78,9 +84,7 @@ pub fn update(
     };
     found.extend(process.findings.iter().filter(still_holds).cloned());
     if found.len() > MOST_FINDINGS {
-        let bytes = |stack| {
-            process.accounts.iter().filter_map(|it| it.site(stack)).map(|it| it.live_bytes).sum::<u64>()
-        };
+        let bytes = |stack| site(stack).map_or(0, |site| site.live_bytes);
         found.sort_by_key(|it| {
             Reverse(if matches!(it, Finding::Graph { .. }) { u64::MAX } else { bytes(it.stack()) })
         });

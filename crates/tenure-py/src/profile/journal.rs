@@ -1,18 +1,20 @@
 //! Keeps a process's records both in memory and in its file.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tenure_profile::{Change, Ending, Process, Record, file};
 
 use super::files::Files;
 use super::mapping::Mapping;
+use crate::system;
 
 /// The room for records after a summary. It starts small, for the sake of short-lived workers, and
 /// doubles. The most is small enough to count little in RSS.
 const ROOM: [usize; 2] = [16 << 10, 2 << 20];
 /// A larger record goes into a new summary.
 const LARGEST_RECORD: usize = 4096;
+const SMALL_BYTES: u64 = 4096;
 
 enum State {
     /// A child that never allocates, such as a helper of `multiprocessing`, leaves no file.
@@ -27,7 +29,7 @@ pub struct Journal {
     files: Files,
     state: State,
     room: usize,
-    buffer: Box<[u8]>,
+    tick: Duration,
     /// Why the file ended early, until that has been said.
     warning: Option<String>,
 }
@@ -36,9 +38,9 @@ impl Journal {
     /// A full disk is no error here: it ends the file, as it would later.
     pub fn new(process: Process, files: Files) -> io::Result<Self> {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        let (start, buffer) = (Instant::now(), vec![0; LARGEST_RECORD].into());
+        let (start, tick) = (Instant::now(), Duration::ZERO);
         let mut journal =
-            Self { process, start, files, state: State::Dormant, room: ROOM[0], buffer, warning: None };
+            Self { process, start, files, state: State::Dormant, room: ROOM[0], tick, warning: None };
         match if journal.files.is_first() { journal.summarise() } else { Ok(()) } {
             Err(error) if matches!(error.kind(), FileTooLarge | QuotaExceeded | StorageFull) => {
                 journal.fail(&error)
@@ -66,22 +68,50 @@ impl Journal {
 
     #[inline]
     pub fn change(&mut self, change: Change) {
-        self.add(Record::Change(self.now().saturating_sub(self.process.time), change));
+        let delay = self.delay(change.bytes.unsigned_abs());
+        if let Err(invalid) = self.process.change(delay, change) {
+            return self.fail(&invalid);
+        }
+        let mut buffer = [0; file::CHANGE_BYTES];
+        let is_written = match &mut self.state {
+            State::Open(mapping) => mapping.append(file::encode_change(delay, change, &mut buffer)),
+            State::Dormant => false,
+            State::Failed => true,
+        };
+        if !is_written {
+            self.make_room();
+        }
     }
 
-    #[inline]
     pub fn add(&mut self, record: Record) {
         if let Err(invalid) = self.process.apply(&record) {
             return self.fail(&invalid);
         }
         let is_written = match &mut self.state {
             State::Open(mapping) => {
-                file::encode(&record, &mut self.buffer).is_some_and(|it| mapping.append(it))
+                file::encode(&record, &mut [0; LARGEST_RECORD]).is_some_and(|bytes| mapping.append(bytes))
             }
-            State::Dormant => !matches!(record, Record::Change(..) | Record::Refusal(_)),
+            State::Dormant => !matches!(record, Record::Refusal(_)),
             State::Failed => true,
         };
-        if !is_written && let Err(error) = self.summarise() {
+        if !is_written {
+            self.make_room();
+        }
+    }
+
+    /// The time since the last change. The exact clock would be a fifth of the cost of a small block, so
+    /// those read it only when the coarse one has ticked.
+    #[inline]
+    fn delay(&mut self, bytes: u64) -> u64 {
+        let tick = system::coarse_time();
+        let has_ticked = std::mem::replace(&mut self.tick, tick) != tick;
+        if has_ticked || bytes > SMALL_BYTES { self.now().saturating_sub(self.process.time) } else { 0 }
+    }
+
+    /// Writes a summary, which holds the record that did not fit.
+    #[cold]
+    fn make_room(&mut self) {
+        if let Err(error) = self.summarise() {
             self.fail(&error);
         }
     }

@@ -34,8 +34,9 @@ type Key = usize;
 
 #[derive(Default)]
 pub struct PythonStack {
-    /// For each code object, the frames of its instructions.
-    lines: HashMap<usize, HashMap<Key, FrameId>>,
+    /// The frame of each instruction, and the instructions of each code object.
+    lines: HashMap<Key, FrameId>,
+    instructions: HashMap<usize, Vec<Key>>,
     /// By the addresses of the module and its class.
     modules: HashMap<(usize, usize), FrameId>,
     /// Modules whose path in their model has not been looked for yet.
@@ -94,14 +95,17 @@ impl PythonStack {
 
     /// Called before a code object is freed.
     pub fn forget(&mut self, code: usize) {
-        if self.lines.remove(&code).is_some() {
+        for instruction in self.instructions.remove(&code).unwrap_or_default() {
+            self.lines.remove(&instruction);
             self.last.clear();
         }
     }
 
     fn line(&mut self, names: &mut Names, journal: &mut Journal, frame: RawFrame<'_>) -> FrameId {
-        let instructions = self.lines.entry(frame.code()).or_default();
-        *instructions.entry(frame.instruction()).or_insert_with(|| names.frame(journal, frame.describe(), 0))
+        *self.lines.entry(frame.instruction()).or_insert_with(|| {
+            self.instructions.entry(frame.code()).or_default().push(frame.instruction());
+            names.frame(journal, frame.describe(), 0)
+        })
     }
 
     fn module(

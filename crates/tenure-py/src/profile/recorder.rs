@@ -9,15 +9,16 @@ use tenure_profile::{Change, Place, Record, Refusal, Resident};
 
 use super::attribution::Attribution;
 use super::blocks::{Block, Blocks};
+use super::findings::PILE_BLOCKS;
 use super::journal::Journal;
 use super::resident::PoolPages;
 
 /// RSS is measured when the peak has risen by this share, and by this much.
 const PEAK_SHARE: u64 = 32;
 const PEAK_BYTES: u64 = 1 << 20;
-/// The program's variables are looked at when a site's blocks have doubled, if they are this many
-/// and this large, and at a new peak of this size.
-const PILE_BLOCKS: u64 = 8;
+/// The program's variables are looked at when a site's blocks have doubled, if they are a pile
+/// of this size, and at a new peak of this size.
+const PILE_BLOCK_BYTES: u64 = 1024;
 const PILE_BYTES: u64 = 1 << 20;
 const LOOK_PEAK_BYTES: u64 = 8 << 20;
 
@@ -69,8 +70,9 @@ impl Recorder {
         if place == Place::Host {
             self.pages.note(address, bytes);
         }
-        if let Some(site) =
-            self.journal.process().account(place).and_then(|account| account.site(block.stack))
+        if block.bytes >= PILE_BLOCK_BYTES
+            && let Some(site) =
+                self.journal.process().account(place).and_then(|account| account.site(block.stack))
             && site.pause == 0
             && site.live_blocks.is_power_of_two()
             && site.live_blocks >= PILE_BLOCKS

@@ -16,6 +16,8 @@ use super::interpreter::{Interpreter, Variable};
 
 /// The most objects that one look visits.
 const MOST_OBJECTS: usize = 100_000;
+/// The most references that it follows, to those objects and to mere numbers and strings.
+const MOST_REFERENCES: usize = 1_000_000;
 
 /// An array or a tensor that a variable leads to.
 pub struct Holder {
@@ -108,8 +110,14 @@ impl<'py> Variables<'py> {
                 },
             );
         let function = member(self.py, "types", "FunctionType");
-        let mut search =
-            Search { seen: HashSet::default(), pending: VecDeque::new(), variable: 0, py: self.py };
+        let mut search = Search {
+            seen: HashSet::default(),
+            pending: VecDeque::new(),
+            variable: 0,
+            references: 0,
+            array,
+            py: self.py,
+        };
         for (variable, (_, value)) in self.all.iter().enumerate() {
             search.variable = variable;
             search.add(value.clone());
@@ -130,7 +138,7 @@ impl<'py> Variables<'py> {
                 search.add_contents(&object);
             }
         }
-        (holders, search.seen.len() < MOST_OBJECTS)
+        (holders, search.has_room())
     }
 }
 
@@ -149,16 +157,26 @@ struct Search<'py> {
     seen: HashSet<usize>,
     pending: VecDeque<(usize, Bound<'py, PyAny>)>,
     variable: usize,
+    references: usize,
+    /// NumPy's array type, whose objects the collector does not follow.
+    array: *mut ffi::PyTypeObject,
 }
 
 impl<'py> Search<'py> {
+    fn has_room(&self) -> bool {
+        self.seen.len() < MOST_OBJECTS && self.references < MOST_REFERENCES
+    }
+
     /// False when the search is full.
     fn add(&mut self, object: Bound<'py, PyAny>) -> bool {
-        let has_room = self.seen.len() < MOST_OBJECTS;
-        if has_room && self.seen.insert(object.as_ptr().addr()) {
+        let class = object.get_type_ptr();
+        // SAFETY: it is the type of a live object.
+        let may_lead_on = class == self.array || unsafe { ffi::PyType_IS_GC(class) } != 0;
+        if may_lead_on && self.has_room() && self.seen.insert(object.as_ptr().addr()) {
             self.pending.push_back((self.variable, object));
         }
-        has_room
+        self.references += 1;
+        self.has_room()
     }
 
     fn add_contents(&mut self, object: &Bound<'py, PyAny>) {
