@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tenure::backend::Simulated;
-use tenure::{Pool, Stats};
+use tenure::{Pool, PoolBuilder, Stats};
 use tenure_formats::trace::{Event, Trace};
 
-use crate::support::{KIB, MIB, builders, eventually, host_pool, in_own_process, paged_builders};
+use crate::support::{KIB, MIB, builders, eventually, in_own_process, paged_builders};
 
 fn backend_calls(stats: Stats) -> u64 {
     stats.backend_acquires + stats.backend_releases + stats.backend_moves
@@ -43,7 +43,9 @@ fn ever_larger_blocks_waste_little() {
 fn the_recorded_traces_fit_the_ceiling() {
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../traces")).unwrap() {
         let path = entry.unwrap().path();
-        let (trace, pool) = (Trace::open(&path).unwrap(), host_pool());
+        // The pool's thread would make way for the other tests in this process, at moments of its own.
+        let pool = PoolBuilder::default().decay(None).build().unwrap();
+        let trace = Trace::open(&path).unwrap();
         let mut live: Vec<_> = trace.blocks.iter().map(|_| None).collect();
         for event in trace.events.iter().cycle().take(3 * trace.events.len()) {
             match *event {
