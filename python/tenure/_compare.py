@@ -13,6 +13,9 @@ from typing import NamedTuple
 INTERVAL = 0.05
 PAUSE = 100
 
+# The signals that have asked us to stop. A job may handle one and end well.
+_interruptions: list[int] = []
+
 
 class Run(NamedTuple):
     status: int
@@ -24,13 +27,13 @@ class Run(NamedTuple):
 def compare(command: list[str], settings: dict[str, str]) -> int:
     """Return the first exit status that is not 0."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith("TENURE_")}
-    # The terminal sends these to the job too, which decides.
+    # The terminal sends these to the job too, which decides when to end.
     for number in signal.SIGINT, signal.SIGQUIT:
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda number, _: _interruptions.append(number))
     position = _seek(0, os.SEEK_CUR)
     # The pool goes first, so a cold disk cache counts against it.
     runs = {"tenure": _run(command, os.environ | settings)}
-    if runs["tenure"].status not in (-signal.SIGINT, -signal.SIGQUIT, -signal.SIGTERM):
+    if not _interruptions and runs["tenure"].status not in (-signal.SIGINT, -signal.SIGQUIT, -signal.SIGTERM):
         _seek(position, os.SEEK_SET)
         runs["without"] = _run(command, plain)
     print(_table(runs), file=sys.stderr)
@@ -49,7 +52,12 @@ def _seek(offset: int, whence: int) -> int:
 def _run(command: list[str], environment: dict[str, str]) -> Run:
     start, peak = time.perf_counter(), 0
     pid = os.posix_spawn(command[0], command, environment, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
-    signal.signal(signal.SIGTERM, lambda number, _: os.kill(pid, number))
+
+    def pass_on(number: int, _: object) -> None:
+        _interruptions.append(number)
+        os.kill(pid, number)
+
+    signal.signal(signal.SIGTERM, pass_on)
     # The job's end interrupts the wait.
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer)

@@ -133,3 +133,32 @@ def test_spawned_children_have_the_limit_of_the_machine(program):
 @pytest.mark.parametrize("limit", ["0%", "101%", "nan%", "%", "ninety%"])
 def test_a_bad_share_is_refused(python, limit):
     assert "percentage" in python("-m", "tenure", "--limit", limit, "-c", "", status=2).stderr
+
+
+def test_a_worker_claims_only_what_it_has_yet_to_touch(program):
+    source = """
+install("auto", group("job", 2, max=1000 * MIB, current=0))
+def while_a_worker_has(work, check):
+    (ready, tell), (wait, finish) = os.pipe(), os.pipe()
+    if not os.fork():
+        kept = work()
+        os.write(tell, b"."), os.read(wait, 1), os._exit(0)
+    os.close(tell), os.read(ready, 1)
+    check()
+    os.write(finish, b"."), os.wait()
+
+def give_back():
+    filled = np.ones(600 * MIB, "u1")
+    small = np.ones(60 * MIB, "u1")
+    del filled
+    tenure.trim()
+    return small
+
+def keep_the_untouched():
+    untouched, filled = np.empty(400 * MIB, "u1"), np.ones(400 * MIB, "u1")
+    return untouched
+
+while_a_worker_has(give_back, lambda: np.empty(800 * MIB, "u1"))
+while_a_worker_has(keep_the_untouched, lambda: refusal(800))
+"""
+    program(IN_CGROUPS + source, plain=True)

@@ -18,6 +18,10 @@ pub const VERSION: u32 = 1;
 pub const MAX_BYTES: u64 = 256 << 20;
 /// The most processes in a job.
 pub const MAX_PROCESSES: usize = 4096;
+/// The most frames, stacks, sites and findings in one file, and the most bytes in one record. These take
+/// many times their size in memory.
+const MAX_ENTRIES: usize = 4 << 20;
+const MAX_RECORD_BYTES: usize = 4 << 20;
 
 /// Why a file is not a profile that can be read.
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +33,9 @@ pub enum Error {
     Foreign,
     #[error("the profile has version {0}, and this tenure reads up to {VERSION}: install a newer one")]
     Newer(u32),
-    #[error("a profile may have at most {MAX_BYTES} bytes and {MAX_PROCESSES} processes")]
+    #[error(
+        "a profile may have at most {MAX_BYTES} bytes, {MAX_PROCESSES} processes, and {MAX_ENTRIES} frames and stacks"
+    )]
     TooLarge,
     #[error("the profile is damaged at byte {0}: {1}")]
     Damaged(usize, String),
@@ -133,15 +139,22 @@ pub fn read(input: impl Read) -> Result<Contents, Error> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    let (mut contents, mut rest) = (Contents::default(), &bytes[header_length..]);
+    let (mut contents, mut rest, mut entries) = (Contents::default(), &bytes[header_length..], 0);
     while !contents.is_sealed {
         let offset = bytes.len() - rest.len();
         let damaged = |cause: &dyn ToString| Error::Damaged(offset, cause.to_string());
-        let record;
-        (record, rest) = match postcard::take_from_bytes(rest) {
-            Ok((Record::Unwritten, _)) | Err(postcard::Error::DeserializeUnexpectedEnd) => break,
+        let window = &rest[..rest.len().min(MAX_RECORD_BYTES)];
+        let (record, unread) = match postcard::take_from_bytes(window) {
+            Ok((Record::Unwritten, _)) => break,
+            Err(postcard::Error::DeserializeUnexpectedEnd) if window.len() == rest.len() => break,
             Ok(taken) => taken,
             Err(_) => return Err(damaged(&"a record is of no known form")),
+        };
+        rest = &rest[window.len() - unread.len()..];
+        entries += match (&record, contents.processes.last()) {
+            (Record::Frame(_) | Record::Stack(..) | Record::Site(..), _) => 1,
+            (Record::Findings(new), Some(process)) => new.len().saturating_sub(process.findings.len()),
+            _ => 0,
         };
         match (record, contents.processes.last_mut()) {
             (Record::Seal, _) => contents.is_sealed = true,
@@ -149,7 +162,7 @@ pub fn read(input: impl Read) -> Result<Contents, Error> {
             (record, Some(process)) => process.apply(&record).map_err(|cause| damaged(&cause))?,
             (_, None) => return Err(damaged(&"a record belongs to no process")),
         }
-        if contents.processes.len() > MAX_PROCESSES {
+        if contents.processes.len() > MAX_PROCESSES || entries > MAX_ENTRIES {
             return Err(Error::TooLarge);
         }
     }

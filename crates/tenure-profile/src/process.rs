@@ -27,7 +27,7 @@ pub struct Process {
     pub refusal: Option<Refusal>,
     /// How many steps it has marked.
     pub steps: u64,
-    /// The time of its last change, or of its end.
+    /// The time of its last change or sign of life, or of its end.
     pub time: u64,
     /// `None` if it was killed, or is still running.
     pub ending: Option<Ending>,

@@ -28,7 +28,7 @@ pub enum Record {
     Site(Place, Box<Site>),
     /// The next moment of a place's timeline: its time, and how the sites' bytes have changed.
     Moment(Place, u64, Vec<(u32, i64)>),
-    /// Where the summary ends: the time of the last change, and the number of steps.
+    /// The time that the next change counts from, and the number of steps. A summary ends with it.
     Clock(u64, u64),
     /// A sample of the process's RSS.
     Resident(Box<Resident>),
@@ -110,7 +110,7 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// A process that is running adds a sample at least this often.
+    /// A process that is running adds a sample, or a [`Record::Clock`], at least this often.
     pub const LONGEST_GAP: u64 = 1_000_000;
 
     /// The parts, in the order of the fields.

@@ -209,3 +209,23 @@ def test_the_parts_of_rss_add_up_and_are_what_was_planted(profiled):
     assert rss["malloc_bytes"] == pytest.approx(125 * MIB, abs=10 * MIB)
     assert rss["shared_bytes"] == pytest.approx(30 * MIB, abs=4 * MIB)
     assert rss["file_bytes"] > MIB
+
+
+def test_a_constructor_that_has_run_often_keeps_its_callers_line(profiled, tmp_path):
+    """From 3.13, Python then puts a frame of its own under it."""
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "batches.py").write_text(
+        "import numpy, time\nclass Batch:\n"
+        "    def __init__(self):\n        self.x = numpy.ones(100_000)\n        time.sleep(0.002)\n"
+    )
+    source = """
+        import sys
+        sys.path.append("site-packages")
+        from batches import Batch
+        kept = []
+        for _ in range(200):
+            kept.append(Batch())  # made
+    """
+    job = profiled(source)
+    assert job.bytes_by_mark(job["peak"])["made"] >= 200 * 800_000

@@ -175,3 +175,12 @@ def test_the_context_manager(program, command):
     report = json.loads(program(source, plain=True).stdout)
     assert (report["complete"], report["peak_live_bytes"]) == (False, 2 << 20)
     assert report == json.loads(command("report", "kept.profile", "--json").stdout)
+
+
+def test_only_a_profile_is_replaced(python, tmp_path):
+    for name in ("train.py", "other.py"):
+        (tmp_path / name).write_text("import numpy")
+    assert "not a profile" in python("-m", "tenure", "--profile", "train.py", "other.py", status=2).stderr
+    assert (tmp_path / "train.py").read_text() == "import numpy"
+    for _ in range(2):
+        python("-m", "tenure", "--profile", "job.profile", "train.py")

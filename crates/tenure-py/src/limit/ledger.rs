@@ -28,7 +28,9 @@ struct Slot {
     pid: AtomicU32,
     /// The process's memory that its parent also counts.
     inherited: AtomicU64,
-    /// What its memory will be once it has touched its blocks, and until when that holds.
+    /// The bytes that it had not touched when it last measured, less those that it has freed since.
+    claimed: AtomicU64,
+    /// What its memory will be once it has touched them, and until when that holds.
     expected: AtomicU64,
     until: AtomicU64,
 }
@@ -57,19 +59,22 @@ impl Ledger {
                 && slot.pid.compare_exchange(pid, own_pid, SeqCst, SeqCst).is_ok()
         })?;
         own.inherited.store(inherited, SeqCst);
-        own.expected.store(0, SeqCst);
+        own.claimed.store(0, SeqCst);
         Some(Self { id, table, own })
     }
 
-    /// Says what this process's memory is about to be.
-    pub fn expect(&self, bytes: u64) {
+    /// Says that this process, which has `memory` now, is about to touch `bytes` more.
+    pub fn claim(&self, memory: u64, bytes: u64) {
         self.own.until.store((system::coarse_time() + CLAIM_TIME).as_secs(), SeqCst);
-        self.own.expected.store(bytes, SeqCst);
+        self.own.expected.store(memory.saturating_add(bytes), SeqCst);
+        self.own.claimed.store(bytes, SeqCst);
     }
 
-    /// Takes back a part of that.
-    pub fn release(&self, bytes: u64) {
-        self.own.expected.store(self.own.expected.load(SeqCst).saturating_sub(bytes), SeqCst);
+    /// Takes back a part of the claim, of which `untouched` bytes have not become memory.
+    pub fn release(&self, claimed: u64, untouched: u64) {
+        for (figure, bytes) in [(&self.own.claimed, claimed), (&self.own.expected, untouched)] {
+            figure.store(figure.load(SeqCst).saturating_sub(bytes), SeqCst);
+        }
     }
 
     /// What the other processes have claimed and not touched, and, if it is wanted, what they have touched.
@@ -77,13 +82,13 @@ impl Ledger {
         let (now, mut untouched, mut touched) = (system::coarse_time().as_secs(), 0, 0);
         for slot in self.table.slots.iter().filter(|&slot| !ptr::eq(slot, self.own)) {
             let pid = slot.pid.load(SeqCst);
-            let expected = if slot.until.load(SeqCst) >= now { slot.expected.load(SeqCst) } else { 0 };
-            if pid == 0 || expected == 0 && !wants_touched {
+            let claimed = if slot.until.load(SeqCst) >= now { slot.claimed.load(SeqCst) } else { 0 };
+            if pid == 0 || claimed == 0 && !wants_touched {
                 continue;
             }
             match memory_of(&system::status(Some(pid))) {
                 Some(memory) => {
-                    untouched += expected.saturating_sub(memory);
+                    untouched += claimed.min(slot.expected.load(SeqCst).saturating_sub(memory));
                     touched += memory.saturating_sub(slot.inherited.load(SeqCst));
                 }
                 None if system::is_gone(pid) => _ = slot.pid.compare_exchange(pid, 0, SeqCst, SeqCst),

@@ -41,8 +41,20 @@ struct Guard {
     credit: u64,
     credit_until: Duration,
     grace: u64,
-    /// The addresses and sizes of large blocks that may not be resident yet.
-    untouched: foldhash::HashMap<usize, usize>,
+    /// The large blocks that may not be resident yet, by address.
+    untouched: foldhash::HashMap<usize, Untouched>,
+}
+
+struct Untouched {
+    size: usize,
+    /// Its part in the process's claim.
+    claimed: u64,
+}
+
+impl Untouched {
+    fn missing_bytes(&self, address: usize) -> u64 {
+        (self.size - system::resident_bytes(address..address + self.size)) as u64
+    }
 }
 
 /// What is left under one limit.
@@ -100,10 +112,10 @@ pub fn within(
     // The lock is held throughout, so that the next thread to measure counts this block.
     let mut lock = GUARD.lock();
     let Some(guard) = lock.as_deref_mut().and_then(Option::as_mut) else { return allocate() };
-    guard.admit(pool, added as u64)?;
+    let claimed = guard.admit(pool, added as u64)?;
     let block = allocate()?;
     if size >= LARGE_BYTES {
-        guard.untouched.insert(block.addr().get(), size);
+        guard.untouched.insert(block.addr().get(), Untouched { size, claimed });
     }
     Ok(block)
 }
@@ -112,20 +124,23 @@ pub fn within(
 #[inline]
 pub fn freeing(address: usize) {
     GUARD.with(|guard| {
-        if let Some((bytes, ledger)) = guard.untouched.remove(&address).zip(guard.ledger.as_ref()) {
-            ledger.release(bytes as u64);
+        if let Some(block) = guard.untouched.remove(&address).filter(|block| block.claimed > 0)
+            && let Some(ledger) = &guard.ledger
+        {
+            ledger.release(block.claimed, block.claimed.min(block.missing_bytes(address)));
         }
     });
 }
 
 impl Guard {
+    /// Returns how many of the bytes it has claimed in the ledger.
     #[inline]
-    fn admit(&mut self, pool: &Pool, bytes: u64) -> Result<(), String> {
+    fn admit(&mut self, pool: &Pool, bytes: u64) -> Result<u64, String> {
         if bytes <= self.credit && system::coarse_time() < self.credit_until {
             self.credit -= bytes;
-            return Ok(());
+            return Ok(0);
         }
-        self.measure_and_admit(pool, bytes)
+        self.measure_and_admit(pool, bytes).map(|()| bytes)
     }
 
     #[cold]
@@ -147,7 +162,7 @@ impl Guard {
             return Ok(());
         }
         self.credit = 0;
-        self.ledger.iter().for_each(|ledger| ledger.release(bytes));
+        self.ledger.iter().for_each(|ledger| ledger.release(bytes, bytes));
         let [asked, live, left, limit] =
             [bytes, pool.stats().live_bytes as u64, room.bytes, room.limit].map(ByteSize);
         Err(format!(
@@ -158,17 +173,17 @@ impl Guard {
 
     /// Claims the bytes before it measures, so that of two processes that race, one sees the other.
     fn room(&mut self, bytes: u64) -> Room {
-        let mut untouched = 0;
-        self.untouched.retain(|&address, &mut size| {
-            let missing = size - system::resident_bytes(address..address + size);
-            untouched += missing as u64;
-            missing > 0
+        let mut untouched = 0u64;
+        self.untouched.retain(|&address, block| {
+            block.claimed = block.missing_bytes(address);
+            untouched += block.claimed;
+            block.claimed > 0
         });
         let status = system::status(None);
         let memory = memory_of(&status).unwrap_or(0);
         let mut touched = memory.saturating_sub(self.inherited);
         if let Some(ledger) = &self.ledger {
-            ledger.expect((memory + untouched).saturating_add(bytes));
+            ledger.claim(memory, untouched.saturating_add(bytes));
             let others = ledger.others(self.share.is_some());
             (untouched, touched) = (untouched + others.0, touched + others.1);
         }

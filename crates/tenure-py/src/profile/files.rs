@@ -90,7 +90,7 @@ impl Files {
     fn take_parts(&self, output: &mut BufWriter<&File>) -> io::Result<Vec<PathBuf>> {
         let mut taken = Vec::new();
         for part in file::parts(&self.profile).into_iter().take(file::MAX_PROCESSES - 1) {
-            let has_room = output.stream_position()? < file::MAX_BYTES / 2;
+            let has_room = output.stream_position()? < file::MAX_BYTES / 8;
             if let Ok(contents) = file::open(&part)
                 && has_room
                 && (contents.is_sealed || !is_running(&part))

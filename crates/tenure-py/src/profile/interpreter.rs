@@ -25,15 +25,16 @@ struct Layout {
     innermost: &'static [usize],
     code: usize,
     caller: usize,
+    function: usize,
     globals: usize,
     owner: usize,
     locals: usize,
 }
 
 const PYTHON_3_11: Layout =
-    Layout { innermost: &[56, 8], code: 32, caller: 48, globals: 8, owner: 69, locals: 72 };
+    Layout { innermost: &[56, 8], code: 32, caller: 48, function: 0, globals: 8, owner: 69, locals: 72 };
 const PYTHON_3_12: Layout =
-    Layout { innermost: &[56, 0], code: 0, caller: 8, globals: 24, owner: 70, locals: 72 };
+    Layout { innermost: &[56, 0], code: 0, caller: 8, function: 16, globals: 24, owner: 70, locals: 72 };
 const PYTHON_3_13: Layout = Layout { innermost: &[72], ..PYTHON_3_12 };
 const PYTHON_3_14: Layout = Layout { owner: 74, locals: 80, ..PYTHON_3_13 };
 const INSTRUCTION: usize = 56;
@@ -48,6 +49,8 @@ const DEALLOCATOR: usize = 48;
 
 pub struct Interpreter {
     layout: &'static Layout,
+    /// The address of `None`.
+    none: usize,
     /// Offsets in a code object.
     file: usize,
     name: usize,
@@ -113,7 +116,7 @@ impl Interpreter {
         let (Some(file), Some(name)) = (offset_of("co_filename")?, offset_of("co_qualname")?) else {
             return Ok(None);
         };
-        let found = Self { layout, file, name, bytecode };
+        let found = Self { layout, none: py.None().as_ptr().addr(), file, name, bytecode };
         let line: u32 = frame.getattr("f_lineno")?.extract()?;
         let innermost = found.own_frames().next();
         if !innermost.is_some_and(|it| it.code() == code.as_ptr().addr() && it.line() == line) {
@@ -154,6 +157,8 @@ impl Interpreter {
             // SAFETY: likewise for this byte.
             .filter(|&frame| unsafe { *ptr::with_exposed_provenance::<u8>(frame + self.layout.owner) } < OWNED_BY_C)
             .map(|address| RawFrame { interpreter: self, address, thread_bound: PhantomData })
+            // From 3.13, a constructor runs on top of a frame that has no function and no globals.
+            .filter(|frame| frame.field(self.layout.function) & !TAG_BITS != self.none)
     }
 }
 

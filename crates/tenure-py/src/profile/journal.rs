@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use tenure_profile::{Change, Ending, Process, Record, file};
+use tenure_profile::{Change, Ending, Process, Record, Resident, file};
 
 use super::files::Files;
 use super::mapping::Mapping;
@@ -99,6 +99,13 @@ impl Journal {
         }
     }
 
+    /// Notes that the process still lives, if nothing else has said so for a while.
+    pub fn beat(&mut self) {
+        if self.now() >= self.process.duration() + Resident::LONGEST_GAP {
+            self.add(Record::Clock(self.now(), self.process.steps));
+        }
+    }
+
     /// The time since the last change. The exact clock would be a fifth of the cost of a small block, so
     /// those read it only when the coarse one has ticked.
     #[inline]
@@ -137,7 +144,13 @@ impl Journal {
 
     #[cold]
     fn fail(&mut self, cause: &dyn std::error::Error) {
-        if !matches!(std::mem::replace(&mut self.state, State::Failed), State::Failed) {
+        let has_news = match std::mem::replace(&mut self.state, State::Failed) {
+            // Workers come and go, and each would say it again.
+            State::Dormant => self.files.is_first(),
+            State::Open(_) => true,
+            State::Failed => false,
+        };
+        if has_news {
             let path = self.files.profile().display();
             self.warning =
                 Some(format!("cannot write {path}: {cause}; the profile ends here, and the job goes on"));

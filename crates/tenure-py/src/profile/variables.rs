@@ -2,15 +2,16 @@
 //! which objects keep which blocks.
 //!
 //! All of it happens under the GIL without running Python code, so the program never sees our references.
+//! That rules out `intern!`, whose first use lets go of the GIL.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 
 use foldhash::{HashMap, HashSet};
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyModule, PyType};
-use pyo3::{ffi, intern};
+use pyo3::types::{PyDict, PyModule, PyString, PyType};
 
 use super::interpreter::{Interpreter, Variable};
 
@@ -203,7 +204,7 @@ fn array_holder(array: &Bound<'_, PyAny>, variable: usize) -> PyResult<Option<Ho
     /// The offset of `data` in `PyArrayObject`.
     const DATA: usize = 16;
     let py = array.py();
-    let base = array.getattr(intern!(py, "base"))?;
+    let base = array.getattr(PyString::intern(py, "base"))?;
     let owner = if base.is_none() { array } else { &base };
     if owner.get_type_ptr() != array.get_type_ptr() {
         return Ok(None);
@@ -211,7 +212,8 @@ fn array_holder(array: &Bound<'_, PyAny>, variable: usize) -> PyResult<Option<Ho
     // SAFETY: the owner is an array. One of its references is `base`.
     let (block, references) =
         unsafe { (*owner.as_ptr().byte_add(DATA).cast(), ffi::Py_REFCNT(owner.as_ptr()) - 1) };
-    let (bytes, references) = (array.getattr(intern!(py, "nbytes"))?.extract()?, references as usize);
+    let (bytes, references) =
+        (array.getattr(PyString::intern(py, "nbytes"))?.extract()?, references as usize);
     Ok(Some(Holder {
         variable,
         block,
@@ -225,12 +227,13 @@ fn array_holder(array: &Bound<'_, PyAny>, variable: usize) -> PyResult<Option<Ho
 fn tensor_holder(tensor: &Bound<'_, PyAny>, variable: usize, may_have_graph: bool) -> PyResult<Holder> {
     let py = tensor.py();
     let number = |method| tensor.call_method0(method)?.extract::<usize>();
-    let offset = number(intern!(py, "storage_offset"))?.wrapping_mul(number(intern!(py, "element_size"))?);
+    let offset = number(PyString::intern(py, "storage_offset"))?
+        .wrapping_mul(number(PyString::intern(py, "element_size"))?);
     Ok(Holder {
         variable,
-        block: number(intern!(py, "data_ptr"))?.wrapping_sub(offset),
-        bytes: tensor.getattr(intern!(py, "nbytes"))?.extract()?,
-        has_graph: may_have_graph && tensor.getattr(intern!(py, "requires_grad"))?.extract()?,
+        block: number(PyString::intern(py, "data_ptr"))?.wrapping_sub(offset),
+        bytes: tensor.getattr(PyString::intern(py, "nbytes"))?.extract()?,
+        has_graph: may_have_graph && tensor.getattr(PyString::intern(py, "requires_grad"))?.extract()?,
         references: None,
     })
 }

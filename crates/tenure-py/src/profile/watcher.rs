@@ -42,6 +42,7 @@ impl Pace {
 pub fn watch() {
     system::leave_descriptors();
     let wishes = |recorder: &mut Recorder| {
+        recorder.journal.beat();
         let wishes = (!recorder.attribution.python.new_modules.is_empty(), recorder.wants_look);
         (!recorder.is_stopped).then_some(wishes)
     };
