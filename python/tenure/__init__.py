@@ -1,4 +1,8 @@
-"""A tensor memory manager: PyTorch, ONNX Runtime and NumPy on one lean pool, and an arena planner."""
+"""A tensor memory manager for PyTorch, ONNX Runtime and NumPy.
+
+`install` puts their tensors on one lean pool, and `profile` says which lines hold them. `fit_model`
+rewrites an ONNX or TFLite model to run in less memory, and `plan` and `plan_model` pack tensors into an arena.
+"""
 
 from tenure import _native
 from tenure._install import install
@@ -44,6 +48,9 @@ else:
             raise AttributeError(f"module 'tenure' has no attribute {name!r}")
         module = "_reports" if name.lower() in ("profile", "report") else "_planning"
         return getattr(__import__(f"tenure.{module}", fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__doc__", "__version__"]
 
 
 __version__ = _native.VERSION

@@ -38,8 +38,12 @@ class Pool:
         On a stream, neither this nor dropping the buffer waits for the device.
         """
 
-    def stats(self) -> Stats: ...
-    def reset_peaks(self) -> None: ...
+    def stats(self) -> Stats:
+        """The pool's figures now."""
+
+    def reset_peaks(self) -> None:
+        """Start the peaks in `stats` again from the present."""
+
     def trim(self) -> None:
         """Give free memory back now."""
 
@@ -47,11 +51,17 @@ class Pool:
         """Write each later allocation, and its free, to a trace for `tenure replay`."""
 
     @property
-    def backend(self) -> str: ...
+    def backend(self) -> str:
+        """The back end's name."""
+
     @property
-    def place(self) -> str: ...
+    def place(self) -> str:
+        """Where the memory lies: "host", "pinned", or a device such as "device 0"."""
+
     @property
-    def limit(self) -> int | None: ...
+    def limit(self) -> int | None:
+        """The most memory to hold, live or cached, or None. Lowering it trims the pool."""
+
     @limit.setter
     def limit(self, limit: int | str | None) -> None: ...
 
@@ -62,7 +72,9 @@ class Recording:
     def step(self) -> None:
         """Mark the end of one iteration."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Write the rest of the trace, and close it."""
+
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
 
@@ -94,19 +106,33 @@ class Buffer:
         """Keep the memory from reuse until the work that is on the stream when it is freed has run."""
 
     @property
-    def address(self) -> int: ...
+    def address(self) -> int:
+        """The first byte's address, in the buffer's place."""
+
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The bytes that were asked for, or that a slice covers."""
+
     @property
-    def allocated_size(self) -> int: ...
+    def allocated_size(self) -> int:
+        """The bytes that this share keeps allocated."""
+
     @property
-    def place(self) -> str: ...
+    def place(self) -> str:
+        """Where the memory lies: "host", "pinned", or a device such as "device 0"."""
+
     @property
-    def readonly(self) -> bool: ...
+    def readonly(self) -> bool:
+        """Whether writing is refused."""
+
     @property
-    def dtype(self) -> str: ...
+    def dtype(self) -> str:
+        """The type of its values. It is "uint8" until `view` gives another."""
+
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its values, in C order."""
+
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def __dlpack__(
         self,
@@ -141,30 +167,49 @@ class Stream:
     def wait_for(self, other: Stream) -> None:
         """Make later work wait for what is queued on another stream. The host does not wait."""
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait for everything that is queued."""
+
     @property
-    def handle(self) -> int: ...
+    def handle(self) -> int:
+        """The driver's handle, a `cudaStream_t`."""
+
     @property
-    def place(self) -> str: ...
+    def place(self) -> str:
+        """Its device, such as "device 0"."""
 
 @final
 class Stats:
     """A pool's figures at one moment. They are read-only."""
 
     live_bytes: int
+    """The bytes that live blocks asked for."""
     peak_live_bytes: int
+    """The most live bytes at once."""
     reserved_bytes: int
+    """The memory that the pool holds, live or cached."""
     peak_reserved_bytes: int
+    """The most reserved bytes at once."""
     cached_bytes: int
+    """Reserved bytes that are not live."""
     live_blocks: int
+    """How many blocks are live."""
     allocations: int
+    """How many blocks have been allocated."""
     allocated_bytes: int
+    """The bytes that they asked for, together."""
     backend_acquires: int
+    """Calls to the back end for memory."""
     backend_releases: int
+    """Calls to the back end that gave memory back."""
     backend_moves: int
+    """Calls to the back end that moved pages."""
     moved_bytes: int
+    """The bytes that were moved."""
     invalid_frees: int
+    """Frees of an address that was not a live block's."""
     stream_waits: int
+    """How often the pool made the host wait for a stream."""
     frameworks: dict[str, FrameworkStats]
     """By module name. Only `tenure.stats()` fills this in."""
 
@@ -173,10 +218,13 @@ class FrameworkStats:
     """What has gone through a framework's hook."""
 
     hooked: bool
+    """Whether the framework allocates from the pool."""
     reason: str | None
     """Why it is not hooked."""
     allocations: int
+    """How many blocks it has allocated there."""
     allocated_bytes: int
+    """The bytes that they asked for, together."""
 
 def default_pool() -> Pool:
     """The pool behind the hooks."""

@@ -14,11 +14,17 @@ class Lifetime:
     """A buffer of `size` bytes, live from `lower` up to but not at `upper`. An offset pins it."""
 
     lower: int
+    """The first step at which it is live."""
     upper: int
+    """The first step at which it is no longer live."""
     size: int
+    """Its size in bytes."""
     name: str | None
+    """What errors call it. Without one, they give its index."""
     alignment: int
+    """What its offset must be a multiple of."""
     offset: int | None
+    """The offset that it is pinned to, if any."""
     def __new__(
         cls,
         lower: int,
@@ -37,29 +43,41 @@ class Plan:
     offsets: list[int]
     """One for each lifetime, in their order."""
     arena_bytes: int
+    """The size of the arena."""
     lower_bound: int
+    """No plan is smaller than this."""
     optimal: bool
+    """Whether the arena is as small as the lower bound."""
 
 @final
 class PlacedTensor:
     """A tensor's place in a model's arena."""
 
     name: str
+    """The model's own name, which in TFLite may be empty or repeated."""
     index: int | None
     """In TFLite, its position in its subgraph's list."""
     shape: list[int]
+    """Its shape."""
     bytes: int
+    """Its size, not rounded."""
     offset: int
+    """From the start of the arena."""
     first_step: int
+    """When it is written. The inputs arrive at step 0, and each operator takes one step."""
     last_step: int
+    """When it is last read."""
 
 @final
 class Embedded:
     """A TFLite file with a plan, or the original if a plan would not help."""
 
     model: bytes
+    """The file to write."""
     changed: bool
+    """False if it is the original."""
     explanation: str
+    """What the plan gains in TFLite Micro, or why it was left out."""
     ram_bytes: int | None
     """With a target: TFLite Micro's whole arena for this file."""
 
@@ -68,15 +86,19 @@ class ModelPlan:
     """A verified plan for a model."""
 
     arena_bytes: int
+    """The size of the arena that the tensors fill."""
     ram_bytes: int | None
     """With a target: TFLite Micro's whole arena for the model as it was given."""
     unpriced: list[str]
     """The kinds of operator whose needs are unknown, and which make `ram_bytes` a lower bound."""
     lower_bound: int
+    """No plan is smaller, given this order and these shared tensors."""
     optimal: bool
+    """Whether the arena is as small as the lower bound."""
     tensors: list[PlacedTensor]
     """The main graph's, those that share bytes included."""
     subgraphs: list[list[PlacedTensor]]
+    """The tensors of each branch, loop body or function, which lie in the same arena."""
     stages: dict[str, int]
     """The arena after packing, and after each rule."""
     order: list[int] | None
@@ -138,9 +160,11 @@ class FittedModel:
     ram_bytes: int
     """TFLite Micro's whole arena, or the activations that ONNX Runtime is predicted to hold."""
     original_ram_bytes: int
+    """The same for the model as it was given."""
     time_ratio: float
     """An estimate of the time for one run, as a multiple of the original's."""
     changed: bool
+    """False if the model fitted as it was."""
     def to_bytes(self) -> bytes:
         """The model's file, without any external weights."""
     def save(self, path: str | PathLike[str]) -> None:
@@ -153,8 +177,11 @@ class Tradeoff:
     """A size that a model can be fitted in, and what that costs."""
 
     ram_bytes: int
+    """The `ram` to give `fit_model`."""
     multiplications: int
+    """How many one run then makes."""
     time_ratio: float
+    """An estimate of the time for one run, as a multiple of the original's."""
 
 def fit_model(
     model: str | PathLike[str] | bytes,

@@ -94,6 +94,9 @@ class Profile:
             raise RuntimeError("nothing has been recorded: use the profile in a with statement")
         return self._report or Report(self._file)
 
+    def __repr__(self) -> str:
+        return f"<tenure.Profile in {self._path or 'a temporary file'}>"
+
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()
 

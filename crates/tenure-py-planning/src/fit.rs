@@ -10,40 +10,48 @@ use tenure_model::Fitted;
 use crate::arguments::Size;
 use crate::source::{Dims, Shapes, Source, Values, open, options, raise, warn};
 
+/// A model that runs in a given amount of memory.
 #[pyclass(frozen, module = "tenure")]
 pub struct FittedModel(Fitted);
 
 #[pymethods]
 impl FittedModel {
+    /// TFLite Micro's whole arena, or the activations that ONNX Runtime is predicted to hold.
     #[getter]
     fn ram_bytes(&self) -> u64 {
         self.0.report().ram_bytes
     }
 
+    /// The same for the model as it was given.
     #[getter]
     fn original_ram_bytes(&self) -> u64 {
         self.0.report().original_ram_bytes
     }
 
+    /// An estimate of the time for one run, as a multiple of the original's.
     #[getter]
     fn time_ratio(&self) -> f64 {
         self.0.report().time_ratio
     }
 
+    /// False if the model fitted as it was.
     #[getter]
     fn changed(&self) -> bool {
         self.0.report().changed
     }
 
+    /// The model's file, without any external weights.
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         PyBytes::new_with(py, self.0.report().file_bytes as usize, |bytes| Ok(self.0.write_to(bytes)?))
     }
 
+    /// Write the model, with any external weights beside it. A name such as `model.cc` gives a C array.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         py.detach(|| tenure_cli::save_fitted(&self.0, &path))
             .map_err(|failure| PyOSError::new_err(failure.message))
     }
 
+    /// The report, as `tenure fit --json` gives it.
     fn to_json(&self) -> PyResult<String> {
         serde_json::to_string(self.0.report()).map_err(|error| PyValueError::new_err(error.to_string()))
     }
@@ -53,10 +61,14 @@ impl FittedModel {
     }
 }
 
+/// A size that a model can be fitted in, and what that costs.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Tradeoff {
+    /// The `ram` to give `fit_model`.
     ram_bytes: u64,
+    /// How many one run then makes.
     multiplications: u64,
+    /// An estimate of the time for one run, as a multiple of the original's.
     time_ratio: f64,
 }
 
@@ -67,6 +79,9 @@ impl Tradeoff {
     }
 }
 
+/// Rewrite an ONNX or TFLite model to run in `ram`, with the same outputs and the least extra work.
+///
+/// If it cannot, `NoPlanError.least_bytes` is the least that was found.
 #[pyfunction]
 #[pyo3(signature = (model, ram, *, dims = None, shapes = None, values = None, target = None, unrolled = false))]
 #[allow(clippy::too_many_arguments)]
@@ -86,6 +101,7 @@ pub fn fit_model(
     Ok(FittedModel(fitted))
 }
 
+/// Sizes that `fit_model` can reach, from the model unsplit to the smallest.
 #[pyfunction]
 #[pyo3(signature = (model, *, dims = None, shapes = None, values = None, target = None, unrolled = false))]
 pub fn model_tradeoffs(

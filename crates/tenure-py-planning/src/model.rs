@@ -9,14 +9,22 @@ use crate::arguments::Size;
 use crate::plan::{interruptible, no_plan, planner};
 use crate::source::{Dims, Shapes, Source, Values, open, options, raise, warn};
 
+/// A tensor's place in a model's arena.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct PlacedTensor {
+    /// The model's own name, which in TFLite may be empty or repeated.
     name: String,
+    /// In TFLite, its position in its subgraph's list.
     index: Option<usize>,
+    /// Its shape.
     shape: Vec<u64>,
+    /// Its size, not rounded.
     bytes: u64,
+    /// From the start of the arena.
     offset: u64,
+    /// When it is written. The inputs arrive at step 0, and each operator takes one step.
     first_step: usize,
+    /// When it is last read.
     last_step: usize,
 }
 
@@ -36,82 +44,109 @@ fn placed(tensors: &[tenure_model::PlacedTensor]) -> Vec<PlacedTensor> {
     tensors.iter().cloned().map(convert).collect()
 }
 
+/// A TFLite file with a plan, or the original if a plan would not help.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Embedded {
+    /// The file to write.
     model: Py<PyBytes>,
+    /// False if it is the original.
     changed: bool,
+    /// What the plan gains in TFLite Micro, or why it was left out.
     explanation: String,
+    /// With a target: TFLite Micro's whole arena for this file.
     ram_bytes: Option<u64>,
 }
 
+#[pymethods]
+impl Embedded {
+    fn __repr__(&self) -> String {
+        format!("<tenure.Embedded: {}>", self.explanation)
+    }
+}
+
+/// A verified plan for a model.
 #[pyclass(frozen, module = "tenure")]
 pub struct ModelPlan(tenure_model::ModelPlan);
 
 #[pymethods]
 impl ModelPlan {
+    /// The size of the arena that the tensors fill.
     #[getter]
     fn arena_bytes(&self) -> u64 {
         self.0.report().arena_bytes
     }
 
+    /// With a target: TFLite Micro's whole arena for the model as it was given.
     #[getter]
     fn ram_bytes(&self) -> Option<u64> {
         self.0.report().ram.as_ref().map(|ram| ram.ram_bytes)
     }
 
+    /// The kinds of operator whose needs are unknown, and which make `ram_bytes` a lower bound.
     #[getter]
     fn unpriced(&self) -> Vec<String> {
         self.0.report().ram.iter().flat_map(|ram| ram.unpriced.clone()).collect()
     }
 
+    /// No plan is smaller, given this order and these shared tensors.
     #[getter]
     fn lower_bound(&self) -> u64 {
         self.0.report().lower_bound
     }
 
+    /// Whether the arena is as small as the lower bound.
     #[getter]
     fn optimal(&self) -> bool {
         self.0.report().optimal
     }
 
+    /// The main graph's, those that share bytes included.
     #[getter]
     fn tensors(&self) -> Vec<PlacedTensor> {
         placed(&self.0.report().tensors)
     }
 
+    /// The tensors of each branch, loop body or function, which lie in the same arena.
     #[getter]
     fn subgraphs(&self) -> Vec<Vec<PlacedTensor>> {
         self.0.report().subgraphs.iter().map(|subgraph| placed(&subgraph.tensors)).collect()
     }
 
+    /// The arena after packing, and after each rule.
     #[getter]
     fn stages<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         self.0.report().stages.iter().map(|stage| (stage.name, stage.arena_bytes)).into_py_dict(py)
     }
 
+    /// The operators' positions in the file, if they must run in another order than the stored one.
     #[getter]
     fn order(&self) -> Option<Vec<usize>> {
         self.0.report().order.clone()
     }
 
+    /// The whole report, with the keys of `tenure plan --json`.
     fn to_json(&self) -> PyResult<String> {
         serde_json::to_string(self.0.report()).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
+    /// The plan as `tenure verify` reads it.
     fn to_csv(&self) -> PyResult<String> {
         let mut csv = Vec::new();
         tenure_formats::problem::write_plan(&mut csv, self.0.problem(), self.0.plan())?;
         Ok(String::from_utf8_lossy(&csv).into_owned())
     }
 
+    /// The offsets as C, in identifiers that start with `prefix`.
     fn c_header(&self, prefix: &str) -> String {
         self.0.c_header(prefix)
     }
 
+    /// The model with its operators in the plan's order.
     fn ordered_model<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         to_bytes(py, &self.0.ordered_model().map_err(|error| raise(py, error))?)
     }
 
+    /// The TFLite model with the plan, and its order, where TFLite Micro reads them.
     fn embed(&self, py: Python<'_>) -> PyResult<Embedded> {
         let tenure_model::Embedded { model, changed, explanation, ram, .. } =
             self.0.embed().map_err(|error| raise(py, error))?;
@@ -139,6 +174,10 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
     })
 }
 
+/// Plan an ONNX or TFLite model, given as a path or as the file's content.
+///
+/// A plan for `kernels="reference"` gives wrong results with any but TFLite Micro's reference kernels.
+/// With a `target`, `capacity` bounds the whole arena for the file that `embed()` gives.
 #[pyfunction]
 #[pyo3(signature = (
     model, *, dims = None, shapes = None, values = None, outside = Vec::new(), alignment = None, without = Vec::new(),

@@ -18,13 +18,20 @@ pyo3::create_exception!(
     "No plan fits the capacity, or none was found in time."
 );
 
+/// A buffer of `size` bytes, live from `lower` up to but not at `upper`. An offset pins it.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Lifetime {
+    /// The first step at which it is live.
     lower: i64,
+    /// The first step at which it is no longer live.
     upper: i64,
+    /// Its size in bytes.
     size: u64,
+    /// What errors call it. Without one, they give its index.
     name: Option<String>,
+    /// What its offset must be a multiple of.
     alignment: u64,
+    /// The offset that it is pinned to, if any.
     offset: Option<u64>,
 }
 
@@ -48,11 +55,16 @@ impl Lifetime {
     }
 }
 
+/// A verified plan.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Plan {
+    /// One for each lifetime, in their order.
     offsets: Vec<u64>,
+    /// The size of the arena.
     arena_bytes: u64,
+    /// No plan is smaller than this.
     lower_bound: u64,
+    /// Whether the arena is as small as the lower bound.
     optimal: bool,
 }
 
@@ -82,6 +94,7 @@ pub fn no_plan(py: Python<'_>, message: String, impossible: bool) -> PyErr {
     raised.value(py).setattr("impossible", impossible).err().unwrap_or(raised)
 }
 
+/// Place buffers in the smallest arena, or in `capacity`. With `steps` the result is reproducible.
 #[pyfunction]
 #[pyo3(signature = (lifetimes, *, capacity = None, time_limit = 10.0, steps = None))]
 pub fn plan(

@@ -57,7 +57,7 @@ pub fn close_when_terminated() {
     });
 }
 
-/// Marks a step in the trace and the profile, if there are any.
+/// Mark the end of one iteration in the profile, and in the trace of `install` or `--trace`.
 #[pyfunction]
 pub fn step() {
     profile::step();

@@ -14,22 +14,28 @@ use crate::buffer::Buffer;
 use crate::errors::OrRaise;
 use crate::pool::Pool;
 
+/// How many devices the CUDA driver finds.
 #[pyfunction]
 pub fn device_count() -> PyResult<u32> {
     Cuda::device_count().or_raise()
 }
 
+/// The process's pool for a CUDA device, which the PyTorch plug-in uses.
 #[pyfunction]
 #[pyo3(signature = (number = 0))]
 pub fn device_pool(number: u32) -> PyResult<Pool> {
     Manager::global().pool(Place::Device(number)).cloned().map(Pool).or_raise()
 }
 
+/// The process's pool of page-locked host memory.
 #[pyfunction]
 pub fn pinned_pool() -> PyResult<Pool> {
     Manager::global().pool(Place::Pinned).cloned().map(Pool).or_raise()
 }
 
+/// A CUDA stream. Work on a buffer follows that of the other streams which have used it.
+///
+/// A new stream, which does not wait for the default one.
 #[pyclass(frozen, module = "tenure")]
 pub struct Stream(pub tenure::Stream);
 
@@ -41,6 +47,9 @@ impl Stream {
         Cuda::new(device).and_then(|cuda| cuda.stream()).map(Self).or_raise()
     }
 
+    /// Another library's stream, such as `torch.cuda.Stream().cuda_stream`; 0 is the default one.
+    ///
+    /// It must exist for as long as the result, or a buffer that has used it, does.
     #[staticmethod]
     #[pyo3(signature = (handle, device = 0))]
     fn wrap(handle: usize, device: u32) -> PyResult<Self> {
@@ -49,12 +58,14 @@ impl Stream {
         Cuda::new(device).and_then(|cuda| unsafe { cuda.transient_stream(handle) }).map(Self).or_raise()
     }
 
+    /// Queue a copy. A view of either buffer that is taken later waits for it.
     fn copy(&self, py: Python<'_>, target: &Buffer, source: &Buffer) -> PyResult<()> {
         let target = writable(target)?;
         // SAFETY: Rust never takes a slice of Python's buffers.
         py.detach(|| unsafe { self.0.copy_shared(target, &source.memory) }).or_raise()
     }
 
+    /// Queue the repeating of the bytes over a pinned or device buffer.
     fn fill(&self, py: Python<'_>, buffer: &Buffer, pattern: &[u8]) -> PyResult<()> {
         let (memory, count) = (writable(buffer)?, repeats(buffer, pattern)?);
         if ![Place::Pinned, self.0.place()].contains(&memory.place()) {
@@ -71,19 +82,23 @@ impl Stream {
         py.detach(fill).or_raise()
     }
 
+    /// Make later work wait for what is queued on another stream. The host does not wait.
     fn wait_for(&self, other: &Self) -> PyResult<()> {
         self.0.wait_for(&other.0).or_raise()
     }
 
+    /// Wait for everything that is queued.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.synchronize()).or_raise()
     }
 
+    /// The driver's handle, a `cudaStream_t`.
     #[getter]
     fn handle(&self) -> usize {
         self.0.handle().expose_provenance()
     }
 
+    /// Its device, such as "device 0".
     #[getter]
     fn place(&self) -> String {
         self.0.place().to_string()

@@ -4,12 +4,17 @@ use pyo3::exceptions::{PyBufferError, PyMemoryError, PyOSError, PyRuntimeError, 
 use pyo3::{PyErr, PyResult, create_exception};
 use tenure::Error;
 
-create_exception!(tenure, OutOfMemoryError, PyMemoryError, "A pool could not provide the memory.");
+create_exception!(
+    tenure,
+    OutOfMemoryError,
+    PyMemoryError,
+    "A pool could not provide the memory. The message has its figures."
+);
 create_exception!(
     tenure,
     NoDeviceError,
     PyRuntimeError,
-    "The CUDA driver is missing or too old, or has no such device."
+    "The CUDA driver is missing or too old, or has no such device. The message says which."
 );
 
 pub trait OrRaise<T> {

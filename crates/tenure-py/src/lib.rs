@@ -1,5 +1,10 @@
-//! `tenure._native`. Its types and their documentation are in `python/tenure/_native.pyi`.
+//! `tenure._native`. Its types are in `python/tenure/_native.pyi`, which repeats the docstrings for editors.
 #![allow(missing_debug_implementations)]
+
+#[cfg(not(target_os = "linux"))]
+compile_error!(
+    "tenure's Python package needs Linux. The `tenure` command does not: `cargo install` builds it"
+);
 
 mod arguments;
 mod buffer;

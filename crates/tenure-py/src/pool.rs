@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use tenure::backend::{Cuda, Heap, Pinned};
-use tenure::{Manager, PoolBuilder, Request};
+use tenure::{ByteSize, Manager, PoolBuilder, Request};
 
 use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
@@ -17,6 +17,11 @@ use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::stats::Stats;
 use crate::trace_file;
 
+/// A thread-safe pool. Sizes are bytes, or text such as "512MiB".
+///
+/// backend is "host", "heap", "pinned", or "cuda" with a device's number.
+///
+/// Memory idle for `decay` seconds is given back: by default after 10, and on a device never.
 #[pyclass(frozen, module = "tenure")]
 pub struct Pool(pub tenure::Pool);
 
@@ -75,6 +80,9 @@ impl Pool {
         builder.limit(limit).cache_limit(cache_limit).build().map(Self).or_raise()
     }
 
+    /// A buffer of bytes, at least 64-byte aligned. Unless zeroed, its contents are arbitrary.
+    ///
+    /// On a stream, neither this nor dropping the buffer waits for the device.
     #[pyo3(signature = (size, *, align = 1, zeroed = false, stream = None))]
     fn allocate(
         &self,
@@ -94,32 +102,39 @@ impl Pool {
         Ok(Buffer::of_bytes(buffer.into_shared(), true))
     }
 
+    /// The pool's figures now.
     fn stats(&self, py: Python<'_>) -> Stats {
         Stats::new(py.detach(|| self.0.stats()), Vec::new())
     }
 
+    /// Start the peaks in `stats` again from the present.
     fn reset_peaks(&self) {
         self.0.reset_peaks();
     }
 
+    /// Give free memory back now.
     fn trim(&self, py: Python<'_>) {
         py.detach(|| self.0.trim());
     }
 
+    /// Write each later allocation, and its free, to a trace for `tenure replay`.
     fn record(&self, path: PathBuf) -> PyResult<Recording> {
         Ok(Recording(Some(self.0.record(trace_file::create(&path)?).or_raise()?)))
     }
 
+    /// The back end's name.
     #[getter]
     fn backend(&self) -> &str {
         self.0.backend().name()
     }
 
+    /// Where the memory lies: "host", "pinned", or a device such as "device 0".
     #[getter]
     fn place(&self) -> String {
         self.0.place().to_string()
     }
 
+    /// The most memory to hold, live or cached, or None. Lowering it trims the pool.
     #[getter]
     fn limit(&self) -> Option<usize> {
         self.0.limit()
@@ -133,21 +148,30 @@ impl Pool {
     }
 
     fn __repr__(&self) -> String {
-        format!("<tenure.Pool on {}>", self.backend())
+        let stats = self.0.stats();
+        let [live, reserved] = [stats.live_bytes, stats.reserved_bytes].map(|bytes| ByteSize(bytes as u64));
+        format!("<tenure.Pool on {}: {live} live, {reserved} reserved>", self.backend())
     }
 }
 
+/// A trace that is being recorded. As a context manager, it finishes on leaving.
 #[pyclass(module = "tenure")]
 pub struct Recording(Option<tenure::Recording>);
 
 #[pymethods]
 impl Recording {
+    /// Mark the end of one iteration.
     fn step(&self) {
         self.0.iter().for_each(tenure::Recording::step);
     }
 
+    /// Write the rest of the trace, and close it.
     fn finish(&mut self) -> PyResult<()> {
         Ok(self.0.take().map_or(Ok(()), tenure::Recording::finish)?)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<tenure.Recording, {}>", if self.0.is_some() { "running" } else { "finished" })
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {

@@ -9,36 +9,56 @@ use tenure::ByteSize;
 use crate::hooks::FRAMEWORKS;
 use crate::pool::default_pool;
 
+/// A pool's figures at one moment. They are read-only.
 #[pyclass(frozen, get_all, module = "tenure")]
 pub struct Stats {
+    /// The bytes that live blocks asked for.
     live_bytes: usize,
+    /// The most live bytes at once.
     peak_live_bytes: usize,
+    /// The memory that the pool holds, live or cached.
     reserved_bytes: usize,
+    /// The most reserved bytes at once.
     peak_reserved_bytes: usize,
+    /// Reserved bytes that are not live.
     cached_bytes: usize,
+    /// How many blocks are live.
     live_blocks: usize,
+    /// How many blocks have been allocated.
     allocations: u64,
+    /// The bytes that they asked for, together.
     allocated_bytes: u64,
+    /// Calls to the back end for memory.
     backend_acquires: u64,
+    /// Calls to the back end that gave memory back.
     backend_releases: u64,
+    /// Calls to the back end that moved pages.
     backend_moves: u64,
+    /// The bytes that were moved.
     moved_bytes: u64,
+    /// Frees of an address that was not a live block's.
     invalid_frees: u64,
+    /// How often the pool made the host wait for a stream.
     stream_waits: u64,
+    /// By module name. Only `tenure.stats()` fills this in.
     frameworks: BTreeMap<&'static str, FrameworkStats>,
 }
 
+/// What has gone through a framework's hook.
 #[pyclass(frozen, get_all, module = "tenure")]
 #[derive(Clone)]
 pub struct FrameworkStats {
+    /// Whether the framework allocates from the pool.
     pub hooked: bool,
     /// Why it is not hooked.
     pub reason: Option<String>,
+    /// How many blocks it has allocated there.
     pub allocations: u64,
+    /// The bytes that they asked for, together.
     pub allocated_bytes: u64,
 }
 
-/// The default pool's figures.
+/// The default pool's figures, and each framework's.
 #[pyfunction]
 pub fn stats() -> PyResult<Stats> {
     Ok(Stats::with_frameworks(&default_pool()?.0))

@@ -17,6 +17,7 @@ use element::{BYTE, ELEMENTS, Element};
 
 const MAX_DIMENSIONS: usize = 64;
 
+/// A share of some memory, with the buffer protocol and DLPack. Only `copy_from` copies.
 #[pyclass(frozen, module = "tenure")]
 #[derive(Clone)]
 pub struct Buffer {
@@ -51,17 +52,20 @@ impl Buffer {
 
 #[pymethods]
 impl Buffer {
+    /// The bytes of a contiguous object that has the buffer protocol.
     #[staticmethod]
     fn adopt(owner: &Bound<'_, PyAny>) -> PyResult<Self> {
         protocol::import(owner)
     }
 
+    /// A contiguous tensor, with its type and shape.
     #[staticmethod]
     fn from_dlpack(tensor: &Bound<'_, PyAny>) -> PyResult<Self> {
         let buffer = dlpack::import(tensor)?;
         cuda::note_producer(&buffer.memory).map(|()| buffer)
     }
 
+    /// The same memory as values such as "float32", in a shape that fills it.
     #[pyo3(signature = (dtype, shape = None))]
     fn view(&self, dtype: &str, shape: Option<Vec<isize>>) -> PyResult<Self> {
         let Some(element) = ELEMENTS.iter().find(|element| element.name == dtype) else {
@@ -84,52 +88,63 @@ impl Buffer {
         Ok(Self { element, shape, ..self.clone() })
     }
 
+    /// A range of the bytes.
     fn slice(&self, start: usize, stop: usize) -> PyResult<Self> {
         Ok(Self::of_bytes(self.memory.slice(start..stop).or_raise()?, self.writable))
     }
 
+    /// Keep the memory from reuse until the work that is on the stream when it is freed has run.
     fn mark_used_by(&self, stream: &Stream) {
         self.memory.mark_used_by(&stream.0);
     }
 
+    /// Copy from a buffer of the same size in any place, and wait for that.
     fn copy_from(&self, py: Python<'_>, source: &Self) -> PyResult<()> {
         cuda::copy_now(py, self, source)
     }
 
+    /// Repeat the bytes over the buffer, in any place, and wait for that.
     fn fill(&self, py: Python<'_>, pattern: &[u8]) -> PyResult<()> {
         cuda::fill_now(py, self, pattern)
     }
 
+    /// The first byte's address, in the buffer's place.
     #[getter]
     fn address(&self) -> usize {
         self.memory.address().expose_provenance().get()
     }
 
+    /// The bytes that were asked for, or that a slice covers.
     #[getter]
     fn size(&self) -> usize {
         self.memory.size()
     }
 
+    /// The bytes that this share keeps allocated.
     #[getter]
     fn allocated_size(&self) -> usize {
         self.memory.allocated_size()
     }
 
+    /// Where the memory lies: "host", "pinned", or a device such as "device 0".
     #[getter]
     fn place(&self) -> String {
         self.memory.place().to_string()
     }
 
+    /// Whether writing is refused.
     #[getter]
     fn readonly(&self) -> bool {
         !self.writable
     }
 
+    /// The type of its values. It is "uint8" until `view` gives another.
     #[getter]
     fn dtype(&self) -> &str {
         self.element.name
     }
 
+    /// The shape of its values, in C order.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, &self.shape)
