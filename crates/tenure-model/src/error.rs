@@ -3,7 +3,8 @@ use std::fmt;
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model cannot be read, planned or written. The message says what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -64,11 +65,3 @@ impl From<tenure_plan::Error> for Error {
         Self::new(ErrorKind::Planner(error.kind()), error.to_string())
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -74,6 +74,22 @@ impl ModelPlan {
         &self.layout.plan
     }
 
+    /// The plan as a layout, from which `tenure::Arena::new` makes an arena. Its tensors have the names of
+    /// [`problem`](Self::problem)'s buffers, and suit no other layout.
+    ///
+    /// # Errors
+    /// If the alignment is not a power of two.
+    pub fn layout(&self) -> Result<tenure_plan::Layout> {
+        match self.report.alignment {
+            alignment if alignment.is_power_of_two() => {
+                Ok(tenure_plan::Layout::from_plan(self.problem(), self.plan())?)
+            }
+            other => {
+                Err(Error::bad_input(format!("an arena's alignment must be a power of two, not {other}")))
+            }
+        }
+    }
+
     /// Each operator's step, with its kind and its name or position.
     pub fn operators(&self) -> impl Iterator<Item = (usize, String)> {
         let Schedule { graph, timeline } = &*self.layout.schedule;

@@ -98,3 +98,24 @@ fn without_time_a_large_model_gets_only_its_last_stage() {
     };
     assert_eq!((stages(10_000), stages(100).len()), (vec!["concatenation"], 4));
 }
+
+#[test]
+fn a_plan_becomes_an_arena_with_named_tensors() {
+    let options = Options::new().without(tenure_model::Rule::InPlace);
+    let plan = Model::from_bytes(onnx::sample()).unwrap().plan(&options).unwrap();
+    let pool = tenure::PoolBuilder::default().build().unwrap();
+    let mut arena = tenure::Arena::new(&pool, &plan.layout().unwrap()).unwrap();
+    assert_eq!(arena.size() as u64, plan.report().arena_bytes);
+    let offset = |name| arena.address(arena.tensor(name).unwrap()).unwrap().addr().get() as u64;
+    let first = &plan.report().tensors[0];
+    for tensor in &plan.report().tensors {
+        assert_eq!(offset(&tensor.name) + first.offset, offset(&first.name) + tensor.offset);
+    }
+    let [features, active] = ["features", "active"].map(|name| arena.tensor(name).unwrap());
+    let ([x], [y]) = arena.operands::<f32, 1, 1>([features], [active]).unwrap();
+    assert_eq!((x.len(), y.len()), (64, 64));
+    assert!(arena.tensor("Features").unwrap_err().to_string().contains("Features"));
+    assert!(
+        Model::from_bytes(onnx::sample()).unwrap().plan(&options.alignment(24)).unwrap().layout().is_err()
+    );
+}

@@ -6,27 +6,36 @@ use crate::{ByteSize, Place};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Whatever it was called on is unchanged and still works.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The memory could not be had.
+    #[error("{0}")]
     OutOfMemory(OutOfMemory),
     /// The size overflows, or is more than [`Request::MAX_BYTES`](crate::Request::MAX_BYTES).
+    #[error("the size overflows, or is more than the 64 TiB that a block may have")]
     TooLarge,
     /// The alignment is not a power of two up to [`Request::MAX_ALIGN`](crate::Request::MAX_ALIGN).
+    #[error("the alignment {0} is not a power of two up to 2 MiB")]
     BadAlignment(usize),
     /// The address is not the start of a live block: it is null, foreign, interior or freed.
+    #[error("{0:#x} is not the start of a live block")]
     UnknownAddress(usize),
     /// The registry already has this address.
+    #[error("{0:#x} is already in the registry")]
     AlreadyRegistered(usize),
     /// The host cannot read or write memory in this place.
+    #[error("the host cannot read or write the memory of {0}")]
     NotOnHost(Place),
     /// The buffer has not been zeroed, filled or copied into.
+    #[error("the buffer is uninitialised: zero it, fill it or copy into it")]
     Uninitialised,
     /// A type, range, shape or stream does not suit a buffer or its pool.
+    #[error("{0}")]
     Mismatch(String),
     /// A setting is misspelt or absurd.
     #[non_exhaustive]
+    #[error("bad {name} {value:?}: {reason}")]
     Setting {
         /// The setting.
         name: String,
@@ -36,15 +45,20 @@ pub enum Error {
         reason: String,
     },
     /// The manager has no back end for this place.
+    #[error("no back end is configured for {0}")]
     NoBackend(Place),
     /// The manager's pool for this place is already made.
+    #[error("the pool for {0} is already made")]
     AlreadyConfigured(Place),
     /// The pool is already recording a trace.
+    #[error("the pool is already recording a trace")]
     AlreadyRecording,
     /// There is no usable CUDA driver, for this reason.
+    #[error("no CUDA driver: {0}")]
     NoDriver(String),
     /// The CUDA driver is too old. Versions are 1000 × major + 10 × minor.
     #[non_exhaustive]
+    #[error("the CUDA driver is too old: it supports CUDA {}, and {} is needed", release(.version), release(.needed))]
     OldDriver {
         /// The CUDA version that it supports.
         version: u32,
@@ -53,6 +67,7 @@ pub enum Error {
     },
     /// The driver has no device with this number.
     #[non_exhaustive]
+    #[error(fmt = no_device)]
     NoDevice {
         /// The number that was asked for.
         number: u32,
@@ -60,19 +75,17 @@ pub enum Error {
         count: u32,
     },
     /// The stream is being captured in a graph, whose replays the pool could not follow.
+    #[error("the stream is being captured in a graph: allocate and copy before the capture")]
     Capturing,
     /// The back end failed at something other than providing memory.
+    #[error("the back end failed: {0}")]
     Backend(io::Error),
     /// Planning failed, or a tensor does not suit its layout.
-    Plan(crate::plan::Error),
+    #[error(transparent)]
+    Plan(#[from] crate::plan::Error),
     /// The set of arenas has not been populated, or has been cleared.
+    #[error("the set has no arenas: populate it first")]
     NoArenas,
-}
-
-impl From<crate::plan::Error> for Error {
-    fn from(error: crate::plan::Error) -> Self {
-        Self::Plan(error)
-    }
 }
 
 impl Error {
@@ -81,46 +94,16 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OutOfMemory(report) => report.fmt(f),
-            Self::TooLarge => {
-                f.write_str("the size overflows, or is more than the 64 TiB that a block may have")
-            }
-            Self::BadAlignment(align) => write!(f, "the alignment {align} is not a power of two up to 2 MiB"),
-            Self::UnknownAddress(address) => write!(f, "{address:#x} is not the start of a live block"),
-            Self::AlreadyRegistered(address) => write!(f, "{address:#x} is already in the registry"),
-            Self::NotOnHost(place) => write!(f, "the host cannot read or write the memory of {place}"),
-            Self::Uninitialised => {
-                f.write_str("the buffer is uninitialised: zero it, fill it or copy into it")
-            }
-            Self::Mismatch(what) => f.write_str(what),
-            Self::Setting { name, value, reason } => write!(f, "bad {name} {value:?}: {reason}"),
-            Self::NoBackend(place) => write!(f, "no back end is configured for {place}"),
-            Self::AlreadyConfigured(place) => write!(f, "the pool for {place} is already made"),
-            Self::AlreadyRecording => f.write_str("the pool is already recording a trace"),
-            Self::NoDriver(reason) => write!(f, "no CUDA driver: {reason}"),
-            Self::OldDriver { version, needed } => {
-                let [version, needed] =
-                    [version, needed].map(|it| format!("{}.{}", it / 1000, it % 1000 / 10));
-                write!(f, "the CUDA driver is too old: it supports CUDA {version}, and {needed} is needed")
-            }
-            Self::NoDevice { count: 0, .. } => f.write_str("no CUDA device: the driver finds none"),
-            Self::NoDevice { number, count } => {
-                write!(f, "no CUDA device has the number {number}: the driver finds {count}, numbered from 0")
-            }
-            Self::Capturing => {
-                f.write_str("the stream is being captured in a graph: allocate and copy before the capture")
-            }
-            Self::Backend(error) => write!(f, "the back end failed: {error}"),
-            Self::Plan(error) => error.fmt(f),
-            Self::NoArenas => f.write_str("the set has no arenas: populate it first"),
-        }
-    }
+fn release(version: &u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-impl std::error::Error for Error {}
+fn no_device(number: &u32, count: &u32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match count {
+        0 => f.write_str("no CUDA device: the driver finds none"),
+        _ => write!(f, "no CUDA device has the number {number}: the driver finds {count}, numbered from 0"),
+    }
+}
 
 /// A request that could not be met, and the state of its pool. Live and cached bytes add up to
 /// reserved bytes.

@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../README.md")]
+#![doc = include_str!("../README.md")]
 
 mod arena;
 pub mod backend;
@@ -15,8 +15,9 @@ mod space;
 mod stream;
 mod sys;
 
+pub use allocator_api2;
 pub use arena::{Arena, ArenaGuard, Arenas, Operation};
-pub use buffer::{Buffer, SharedBuffer, Source};
+pub use buffer::{Buffer, GrowableBuffer, HostBuffer, SharedBuffer, Source};
 pub use bytemuck::Pod;
 pub use error::{Error, OutOfMemory, Result, Shortage};
 pub use global::GlobalPool;

@@ -3,8 +3,10 @@
 
 use std::ffi::{c_int, c_uint, c_ulonglong, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use tenure::Stream;
+use tenure::backend::Cuda;
 
 use super::contenders::{Allocator, Contender, Live};
 use super::wire::Block;
@@ -28,12 +30,11 @@ macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         #[allow(non_snake_case)]
         unsafe fn $name($($argument: $type),*) -> Result<(), Failure> {
-            type Function = Option<unsafe extern "C" fn($($type),*) -> CUresult>;
-            static FUNCTION: std::sync::OnceLock<Function> = std::sync::OnceLock::new();
+            type Function = unsafe extern "C" fn($($type),*) -> CUresult;
+            static FUNCTION: OnceLock<Option<Function>> = OnceLock::new();
             // SAFETY: the function has this signature, and the caller keeps to its rules.
             let status = unsafe {
-                let find = || std::mem::transmute::<*mut c_void, Function>(find(concat!(stringify!($name), "\0")));
-                FUNCTION.get_or_init(find).map(|function| function($($argument),*))
+                FUNCTION.get_or_init(|| Cuda::function(stringify!($name))).map(|function| function($($argument),*))
             };
             check(stringify!($name), status)
         }
@@ -53,21 +54,6 @@ functions! {
     fn cuDeviceGetDefaultMemPool(pool: *mut CUmemoryPool, device: CUdevice);
     fn cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
     fn cuMemPoolGetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
-}
-
-#[cfg(not(unix))]
-fn find(_: &str) -> *mut c_void {
-    ptr::null_mut()
-}
-
-#[cfg(unix)]
-fn find(name: &str) -> *mut c_void {
-    let name = std::ffi::CStr::from_bytes_with_nul(name.as_bytes()).unwrap_or_default();
-    // SAFETY: the library is already loaded, and stays so.
-    unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
-        if library.is_null() { library } else { libc::dlsym(library, name.as_ptr()) }
-    }
 }
 
 fn check(function: &str, status: Option<CUresult>) -> Result<(), Failure> {

@@ -1,8 +1,8 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::planning::Group;
-use super::{Role, Tensor, foreign};
-use crate::{Error, Plan};
+use super::{Role, Tensor, foreign, new_owner};
+use crate::{Error, Plan, Problem};
 
 /// Where every tensor lies: the verified result of planning [`Lifetimes`](crate::Lifetimes).
 /// It is cheap to clone.
@@ -14,6 +14,8 @@ struct Contents {
     owner: u64,
     blocks: Vec<Block>,
     tensors: Vec<(Box<str>, Location)>,
+    /// The tensors' indices, in the order of their names.
+    by_name: OnceLock<Vec<usize>>,
     totals: [Totals; 3],
 }
 
@@ -55,6 +57,21 @@ pub struct Totals {
 }
 
 impl Layout {
+    /// A problem's buffers as activations in one block, with their names and indices.
+    ///
+    /// # Errors
+    /// If the plan is not valid for the problem.
+    pub fn from_plan(problem: &Problem, plan: &Plan) -> Result<Self, Error> {
+        problem.verify(plan.offsets().to_vec())?;
+        let sizes = || problem.buffers().iter().map(|buffer| buffer.size());
+        let (tensors, total_bytes) = ((0..sizes().len()).collect(), sizes().fold(0, u64::saturating_add));
+        let group = Group { role: Role::Activation, problem: problem.clone(), tensors, total_bytes };
+        let mut layout = Self::new(new_owner(), sizes());
+        let block = layout.add_block(false);
+        layout.place(&group, plan, |_, offset| (block, offset));
+        Ok(layout)
+    }
+
     /// The allocations to make.
     pub fn blocks(&self) -> &[Block] {
         &self.0.blocks
@@ -68,6 +85,17 @@ impl Layout {
     /// The tensor with this [index](Tensor::index), if there is one, at its planned size.
     pub fn tensor(&self, index: usize) -> Option<Tensor> {
         self.0.tensors.get(index).map(|(_, at)| Tensor { owner: self.0.owner, index, bytes: at.bytes })
+    }
+
+    /// The tensor with this name, if there is one, at its planned size.
+    pub fn find(&self, name: &str) -> Option<Tensor> {
+        let name_of = |&index: &usize| &*self.0.tensors[index].0;
+        let by_name = self.0.by_name.get_or_init(|| {
+            let mut indices: Vec<_> = (0..self.0.tensors.len()).collect();
+            indices.sort_by_key(name_of);
+            indices
+        });
+        self.tensor(by_name[by_name.binary_search_by_key(&name, name_of).ok()?])
     }
 
     /// A tensor's name, if it is in this layout.
@@ -95,7 +123,13 @@ impl Layout {
 
     pub(super) fn new(owner: u64, sizes: impl Iterator<Item = u64>) -> Self {
         let tensors = sizes.map(|bytes| ("".into(), Location { block: 0, offset: 0, bytes })).collect();
-        Self(Arc::new(Contents { owner, blocks: Vec::new(), tensors, totals: Default::default() }))
+        Self(Arc::new(Contents {
+            owner,
+            blocks: Vec::new(),
+            tensors,
+            by_name: OnceLock::new(),
+            totals: Default::default(),
+        }))
     }
 
     pub(super) fn add_block(&mut self, constant: bool) -> usize {

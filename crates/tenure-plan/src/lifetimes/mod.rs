@@ -97,8 +97,7 @@ impl Default for Lifetimes {
 impl Lifetimes {
     /// A record with no tensors.
     pub fn new() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), records: Vec::new(), clock: 0 }
+        Self { id: new_owner(), records: Vec::new(), clock: 0 }
     }
 
     /// Starts an activation, aligned to 64 bytes.
@@ -146,7 +145,7 @@ impl Lifetimes {
         }
     }
 
-    /// Gives a tensor a unique name for errors to use. The default is `#` and its index.
+    /// Gives a tensor a unique name, for errors and for [`Layout::find`]. The default is `#` and its index.
     ///
     /// # Errors
     /// If the tensor is another record's.
@@ -199,6 +198,12 @@ impl Lifetimes {
     fn fault(&self, index: usize, fault: &str) -> Error {
         Error::bad_input(&[index], format!("tensor {:?} {fault}", self.name(index)))
     }
+}
+
+/// What tells one set of tensors from another.
+fn new_owner() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 fn foreign(tensor: Tensor) -> Error {

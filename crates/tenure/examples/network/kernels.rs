@@ -41,8 +41,6 @@ pub fn pool(input: &[f32], output: &mut [f32]) {
 }
 
 /// Values between -0.3 and 0.3 that stand in for trained weights, or for a photograph.
-pub fn pattern(seed: usize, values: &mut [f32]) {
-    for (index, value) in values.iter_mut().enumerate() {
-        *value = (0.37 * (index * (seed + 2) + seed) as f32).sin() * 0.3;
-    }
+pub fn pattern(seed: usize) -> impl Fn(usize) -> f32 {
+    move |index| (0.37 * (index * (seed + 2) + seed) as f32).sin() * 0.3
 }

@@ -7,12 +7,12 @@ use std::thread;
 
 use model::{Model, SIDE};
 use tenure::plan::Role;
-use tenure::{Arenas, PoolBuilder, Result};
+use tenure::{Arenas, HostBuffer, PoolBuilder, Result};
 
 fn main() -> Result<()> {
     let pool = PoolBuilder::default().build()?;
     let model = Model::new(&pool)?;
-    for role in [Role::Constant, Role::Activation, Role::Scratch] {
+    for role in [Role::Activation, Role::Scratch] {
         let totals = model.layout.totals(role);
         println!("{role:?}: {} bytes, or {} with no reuse", totals.planned_bytes, totals.total_bytes);
     }
@@ -20,8 +20,7 @@ fn main() -> Result<()> {
     let arenas = Arenas::new([&model.layout]);
     arenas.populate(&pool, 2)?;
     let classify = |seed: usize| -> Result<()> {
-        let mut image = [0.0; 3 * SIDE * SIDE];
-        kernels::pattern(seed, &mut image);
+        let image = HostBuffer::from_fn(&pool, 3 * SIDE * SIDE, kernels::pattern(seed))?;
         let mut arena = arenas.acquire()?;
         println!("image {seed}: {:.2?}", model.run(&mut arena, &image)?);
         Ok(())

@@ -1,7 +1,7 @@
 //! A small image classifier, with a skip connection and a concatenation that copies nothing.
 
 use tenure::plan::{Layout, Lifetimes, Role, Tensor};
-use tenure::{Arena, Pool, Result};
+use tenure::{Arena, HostBuffer, Pool, Result};
 
 use super::kernels;
 
@@ -10,25 +10,26 @@ pub const CLASSES: usize = 10;
 const PLANE_BYTES: u64 = (SIDE * SIDE * size_of::<f32>()) as u64;
 
 enum Operator {
-    Convolve { kernel: usize, weights: Tensor, input: Tensor, patches: Tensor, output: Tensor },
+    Convolve { kernel: usize, weights: HostBuffer<f32>, input: Tensor, patches: Tensor, output: Tensor },
     Add { inputs: [Tensor; 2], output: Tensor },
     Pool { input: Tensor, output: Tensor },
 }
 
-#[derive(Default)]
-struct Builder {
+struct Builder<'a> {
+    pool: &'a Pool,
     lifetimes: Lifetimes,
     operators: Vec<Operator>,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn image(&mut self, channels: u64) -> Tensor {
         self.lifetimes.start(channels * PLANE_BYTES)
     }
 
     fn convolve(&mut self, input: Tensor, kernel: usize, output: Tensor) -> Result<()> {
         let taps = input.bytes() / PLANE_BYTES * (kernel * kernel) as u64;
-        let weights = self.lifetimes.start_as(Role::Constant, output.bytes() / PLANE_BYTES * taps * 4);
+        let count = (output.bytes() / PLANE_BYTES * taps) as usize;
+        let weights = HostBuffer::from_fn(self.pool, count, kernels::pattern(self.operators.len()))?;
         let patches = self.lifetimes.start_as(Role::Scratch, taps * PLANE_BYTES);
         self.operators.push(Operator::Convolve { kernel, weights, input, patches, output });
         self.finish([patches])
@@ -42,15 +43,14 @@ impl Builder {
 pub struct Model {
     pub layout: Layout,
     operators: Vec<Operator>,
-    constants: Arena,
     image: Tensor,
     scores: Tensor,
 }
 
 impl Model {
-    /// Walks the graph once to record lifetimes, plans them, and loads the weights.
+    /// Walks the graph once to load the weights and record lifetimes, and plans those.
     pub fn new(pool: &Pool) -> Result<Self> {
-        let mut graph = Builder::default();
+        let mut graph = Builder { pool, lifetimes: Lifetimes::new(), operators: Vec::new() };
         let image = graph.image(3);
         let stem = graph.image(8);
         graph.convolve(image, 3, stem)?;
@@ -83,14 +83,7 @@ impl Model {
         graph.operators.push(Operator::Pool { input: maps, output: scores });
         graph.finish([maps, scores])?;
 
-        let layout = graph.lifetimes.plan()?;
-        let mut constants = Arena::for_constants(pool, &layout)?;
-        for (position, operator) in graph.operators.iter().enumerate() {
-            if let Operator::Convolve { weights, .. } = *operator {
-                kernels::pattern(position, constants.write(weights)?);
-            }
-        }
-        Ok(Self { layout, operators: graph.operators, constants, image, scores })
+        Ok(Self { layout: graph.lifetimes.plan()?, operators: graph.operators, image, scores })
     }
 
     /// Scores one image. Nothing is allocated.
@@ -98,9 +91,9 @@ impl Model {
         arena.write(self.image)?.copy_from_slice(image);
         for operator in &self.operators {
             match *operator {
-                Operator::Convolve { kernel, weights, input, patches, output } => {
+                Operator::Convolve { kernel, ref weights, input, patches, output } => {
                     let ([input], [patches, output]) = arena.operands([input], [patches, output])?;
-                    kernels::convolve(SIDE, kernel, self.constants.read(weights)?, input, patches, output);
+                    kernels::convolve(SIDE, kernel, weights, input, patches, output);
                 }
                 Operator::Add { inputs, output } => {
                     let ([left, right], [output]) = arena.operands(inputs, [output])?;

@@ -12,7 +12,7 @@ pub use operation::Operation;
 pub use set::{ArenaGuard, Arenas};
 
 use crate::plan::{Layout, Tensor};
-use crate::{Buffer, Pod, Pool, Result, Stream};
+use crate::{Buffer, Error, Pod, Pool, Result, Stream};
 use operation::Loan;
 use shape::Shape;
 
@@ -63,6 +63,13 @@ impl Arena {
     /// The bytes in all of its blocks.
     pub fn size(&self) -> usize {
         self.blocks.iter().map(Buffer::size).sum()
+    }
+
+    /// The tensor with this name. Look it up once, and not in every run.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.shape
+            .find(name)
+            .ok_or_else(|| Error::Mismatch(format!("the arena has no tensor named {name:?}")))
     }
 
     /// A tensor's address, in the pool's place, for a device's kernels or for C.
@@ -118,7 +125,3 @@ impl fmt::Debug for Arena {
         f.debug_tuple("Arena").field(&self.blocks).finish()
     }
 }
-
-#[cfg(doctest)]
-#[doc = concat!(include_str!("../../../../docs/arenas.md"), include_str!("../../../../docs/planner.md"))]
-struct Manual;

@@ -61,6 +61,10 @@ impl Shape {
         Ok((block, location.offset as usize..(location.offset + location.bytes) as usize))
     }
 
+    pub fn find(&self, name: &str) -> Option<Tensor> {
+        self.groups.iter().find_map(|(layout, _)| layout.find(name))
+    }
+
     pub fn name(&self, tensor: Tensor) -> &str {
         self.groups.iter().find_map(|(layout, _)| layout.name(tensor)).unwrap_or_default()
     }

@@ -21,6 +21,7 @@ pub use heap::Heap;
 pub use host::Host;
 pub use simulated::Simulated;
 
+pub use crate::stream::{DeviceEvent, DeviceQueue};
 use crate::{Place, Stream};
 
 /// A source of memory regions.
@@ -80,6 +81,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     }
 
     /// The stream for synchronous copies and fills. Without one, a device's buffers have none.
+    /// [`Stream::from_queue`] makes one for a device that tenure does not know.
     fn default_stream(&self) -> Option<&Stream> {
         None
     }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Backend, Geometry, Paging};
-use crate::stream::{Event, Queue, Reach, Word};
+use crate::stream::{Driver, Event, Past, Queue, Reach, Word};
 use crate::{Place, Stream};
 
 const PAGE: usize = 2 << 20;
@@ -206,7 +206,7 @@ unsafe impl Paging for Simulated {
     }
 }
 
-/// A simulated stream, and each of its events.
+/// A simulated stream.
 struct Instant;
 
 impl Queue for Instant {
@@ -219,7 +219,7 @@ impl Queue for Instant {
     }
 
     fn record(&self) -> io::Result<Arc<dyn Event>> {
-        Ok(Arc::new(Self))
+        Ok(Arc::new(Past))
     }
 
     fn wait_for(&self, event: &dyn Event) -> io::Result<()> {
@@ -238,8 +238,8 @@ impl Queue for Instant {
         Ok(())
     }
 
-    fn is_simulated(&self) -> bool {
-        true
+    fn driver(&self) -> Driver {
+        Driver::Simulated
     }
 
     fn events_outlive_it(&self) -> bool {
@@ -247,14 +247,4 @@ impl Queue for Instant {
     }
 
     fn close(&self) {}
-}
-
-impl Event for Instant {
-    fn is_done(&self) -> io::Result<bool> {
-        Ok(true)
-    }
-
-    fn wait(&self) -> io::Result<()> {
-        Ok(())
-    }
 }

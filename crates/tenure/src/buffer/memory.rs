@@ -166,6 +166,11 @@ impl Memory {
         Ok(NonNull::slice_from_raw_parts(start, range.len() / size_of::<T>()))
     }
 
+    /// All of it as values of `T`, initialised or not.
+    pub fn typed_for_writing<T>(&self) -> Result<NonNull<[T]>> {
+        self.typed(0..self.size, Access::Write)
+    }
+
     #[inline]
     fn readable<T>(&self, range: Range<usize>, access: Access) -> Result<NonNull<[T]>> {
         let needs_bytes = !range.is_empty();
@@ -189,7 +194,7 @@ impl Memory {
     /// Sets every value with `write`, which must set all that it is given.
     fn initialise<T: Pod>(&mut self, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Result<&mut [T]> {
         assert!(self.writable, "only writable memory gets a unique handle");
-        let values = self.typed::<T>(0..self.size, Access::Write)?;
+        let values = self.typed_for_writing::<T>()?;
         // SAFETY: the bytes are ours and aligned, and the borrow is unique.
         write(unsafe { std::slice::from_raw_parts_mut(values.cast().as_ptr(), values.len()) });
         self.initialised = true;
@@ -249,7 +254,8 @@ impl Buffer {
     /// Adopts initialised memory in any place. `owner` is dropped when the memory is no longer used.
     ///
     /// # Safety
-    /// Until then the bytes stay valid in that place, and nothing else uses them.
+    /// Until then the bytes stay valid in that place, and nothing else uses them. A device's are given
+    /// only to streams of that device's driver.
     pub unsafe fn from_raw_parts(
         address: NonNull<u8>,
         size: usize,

@@ -125,7 +125,7 @@ impl Stream {
     /// Makes the stream wait for the work that conflicts with an access.
     fn follow(&self, memory: &Memory, access: Access, marked: bool) -> Result<()> {
         self.timeline().check_running().and(memory.check_inherited())?;
-        self.check_reality(memory.lease().is_some_and(Lease::is_simulated))?;
+        self.check_driver(memory.lease().and_then(Lease::driver))?;
         let conflicts = memory.ordering.conflicts(access, marked);
         conflicts.iter().try_for_each(|fence| self.timeline().wait_for(fence)).map_err(Error::Backend)
     }

@@ -6,7 +6,8 @@ use super::page_map::{CACHEABLE_LIMIT, Kind, LARGE};
 use crate::backend::Backend;
 use crate::space::classes::{Class, GRANULE, MAX_SLOT};
 use crate::space::{Policy, Supply};
-use crate::{Error, Place, Result};
+use crate::stream::Driver;
+use crate::{Error, Place, Result, Stream};
 
 /// How many thread caches a host pool has, and the most bytes in each.
 pub(super) const CACHES: usize = 64;
@@ -38,8 +39,8 @@ pub(super) struct Config {
     /// be ordered after their work.
     pub cache_bytes: Option<usize>,
     pub decay: Option<Duration>,
-    /// No driver's stream can reach the memory.
-    pub simulated: bool,
+    /// Whose streams can reach a device's memory.
+    pub driver: Option<Driver>,
 }
 
 impl Config {
@@ -71,7 +72,8 @@ impl Config {
             },
             cache_bytes: (!ordered).then_some(cache_bytes),
             decay,
-            simulated: !place.is_host_visible() && backend.default_stream().is_none(),
+            driver: (!place.is_host_visible())
+                .then(|| backend.default_stream().map_or(Driver::Simulated, Stream::driver)),
         }
     }
 

@@ -103,7 +103,7 @@ impl Engine {
 
     pub fn allocate_on(&self, request: Request, holder: Holder, stream: &Stream) -> Result<Allocation> {
         let (order, timeline) = (self.order(request.zeroed(false), holder)?, stream.timeline());
-        stream.check_place(self.config.place).and(stream.check_reality(self.config.simulated))?;
+        stream.check_place(self.config.place).and(stream.check_driver(self.config.driver))?;
         timeline.check_running()?;
         if self.config.place.is_host_visible() {
             return self.allocate(request, holder);
@@ -146,7 +146,7 @@ impl Engine {
 
     /// No lock is held, because starting a thread allocates.
     #[cold]
-    fn start_thread_if_due(&self) {
+    pub fn start_thread_if_due(&self) {
         if !self.has_thread.load(Relaxed)
             && self.locked(|central| central.space.source().committed) > LEAST_FOR_A_THREAD
             && !self.has_thread.swap(true, Relaxed)

@@ -14,7 +14,7 @@ use super::request::Request;
 use super::visit::Farewell;
 use crate::backend::Backend;
 use crate::space::source::pointer;
-use crate::stream::Uses;
+use crate::stream::{Driver, Uses};
 use crate::{Result, Stream};
 
 /// What the handles of a pool share.
@@ -79,8 +79,8 @@ impl Lease {
         &*self.engine().backend
     }
 
-    pub fn is_simulated(&self) -> bool {
-        self.engine().config.simulated
+    pub fn driver(&self) -> Option<Driver> {
+        self.engine().config.driver
     }
 
     /// An error in a child process that did not inherit the memory.

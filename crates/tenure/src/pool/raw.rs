@@ -33,6 +33,13 @@ impl Pool {
         self.engine().ordered()?.mark(&self.engine().map, address.addr(), stream.timeline())
     }
 
+    /// Says that the blocks of every stream but `main` may be used on others with no mark, as PyTorch's
+    /// allocator allows. It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn expect_unmarked_uses(&self, main: &Stream) -> Result<()> {
+        self.engine().ordered().map(|ordered| ordered.suspect(main.timeline()))
+    }
+
     /// Frees a block from [`Pool::allocate_raw`], on any thread. Any other address, a buffer's too, is
     /// an error, is counted in [`Stats::invalid_frees`](crate::Stats::invalid_frees), and changes
     /// nothing else.
@@ -90,6 +97,12 @@ impl Pool {
     /// such block. It takes constant time, and any address may be asked about.
     pub fn size_of(&self, address: *const u8) -> Option<usize> {
         self.engine().sizes(address.addr()).map(|(requested, _)| requested)
+    }
+
+    /// The bytes that the pool set aside for the live block that starts at `address`. Only those that were
+    /// asked for may be used.
+    pub fn allocated_size_of(&self, address: *const u8) -> Option<usize> {
+        self.engine().sizes(address.addr()).map(|(_, allocated)| allocated)
     }
 
     /// Whether a live block starts at `address`. It takes no lock.

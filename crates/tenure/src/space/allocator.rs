@@ -28,7 +28,7 @@ pub(crate) struct Space {
     memory: Memory,
     retention: Retention,
     census: Census,
-    /// The bytes in used extents.
+    /// The bytes in used extents, and in annexes.
     used: usize,
 }
 
@@ -211,6 +211,22 @@ impl Space {
         self.retention.note_use(self.used);
         self.extents.absorb_next(id);
         true
+    }
+
+    /// Commits and uses a range of an [annex](super::Annex).
+    pub(super) fn commit_outside(&mut self, range: Range<usize>) -> Result<(), Shortage> {
+        let bytes = range.len();
+        if bytes > self.limit() - self.source().committed {
+            return Err(Shortage::Limit(self.limit()));
+        }
+        self.source_mut().commit(range, true).map_err(Shortage::Backend)?;
+        self.used += bytes;
+        self.retention.note_use(self.used);
+        Ok(())
+    }
+
+    pub(super) fn note_release_outside(&mut self, bytes: usize) {
+        self.used -= bytes;
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Where blocks lie, and the memory behind them. Nothing here knows of locks, streams, pools or buffers.
 
 mod allocator;
+mod annex;
 mod census;
 pub(crate) mod classes;
 mod demand;
@@ -17,6 +18,7 @@ pub(crate) mod source;
 mod tests;
 
 pub(crate) use allocator::Space;
+pub(crate) use annex::Annex;
 pub(crate) use demand::{Demand, Effort};
 pub(crate) use extents::{Extent, ExtentId, ID_BITS, ListId};
 pub(crate) use memory::Supply;

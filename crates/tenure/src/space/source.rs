@@ -7,13 +7,13 @@
 use std::alloc::Layout;
 use std::io;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use crate::Shortage;
 use crate::backend::residency::Residency;
 use crate::backend::{Backend, Paging};
+use crate::sys::panic::guarded;
 use crate::sys::poison;
 
 /// The page map has no room for higher addresses.
@@ -35,19 +35,6 @@ pub(crate) struct Source {
 #[inline]
 pub(crate) fn pointer(address: usize) -> NonNull<u8> {
     NonNull::new(ptr::with_exposed_provenance_mut(address)).unwrap_or(NonNull::dangling())
-}
-
-/// A back end may be the application's. Its panic becomes an error, so that it cannot unwind through a
-/// change that is half made.
-fn guarded<R>(call: impl FnOnce() -> io::Result<R>) -> io::Result<R> {
-    // The second catch is for a payload that panics as it drops.
-    let outcome = catch_unwind(AssertUnwindSafe(|| catch_unwind(AssertUnwindSafe(call)).ok()));
-    outcome
-        .unwrap_or_else(|payload| {
-            std::mem::forget(payload);
-            None
-        })
-        .unwrap_or_else(|| Err(io::Error::other("it panicked")))
 }
 
 /// # Safety

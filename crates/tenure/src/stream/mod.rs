@@ -1,5 +1,6 @@
 //! Streams: a device's queues of work, and how far each has got.
 
+mod external;
 mod queue;
 mod raw;
 mod timeline;
@@ -9,7 +10,8 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use queue::{Event, Queue, Word};
+pub use external::{DeviceEvent, DeviceQueue};
+pub(crate) use queue::{Driver, Event, Past, Queue, Word};
 pub(crate) use raw::fill;
 pub(crate) use timeline::{Fence, Reach, Timeline};
 pub(crate) use uses::{Access, Uses};
@@ -45,13 +47,23 @@ impl Stream {
         Arc::strong_count(&self.0) == 1 && Arc::strong_count(self.timeline()) == 1
     }
 
-    /// An error if just one of the stream and the memory is simulated. Simulated addresses may
-    /// coincide with real ones, and a simulated stream writes nothing.
-    pub(crate) fn check_reality(&self, memory_is_simulated: bool) -> Result<()> {
-        if self.timeline().queue.is_simulated() == memory_is_simulated {
-            return Ok(());
-        }
-        Err(Error::Mismatch("simulated streams work on simulated memory, and no others do".into()))
+    pub(crate) fn driver(&self) -> Driver {
+        self.timeline().queue.driver()
+    }
+
+    /// An error unless the stream can work on a driver's memory, or with `None` on the host's.
+    pub(crate) fn check_driver(&self, memory: Option<Driver>) -> Result<()> {
+        Err(Error::Mismatch(
+            match (self.driver(), memory) {
+                (Driver::Real(_), None) => return Ok(()),
+                (ours, Some(theirs)) if ours == theirs => return Ok(()),
+                (Driver::Real(_), Some(Driver::Real(_))) => {
+                    "the stream and the memory are of different drivers"
+                }
+                _ => "simulated streams work on simulated memory, and no others do",
+            }
+            .into(),
+        ))
     }
 
     /// An error if the place is another device.
@@ -84,10 +96,6 @@ impl Stream {
         self.timeline().fence().recorded().wait().map_err(Error::Backend)
     }
 }
-
-#[cfg(all(doctest, feature = "cuda"))]
-#[doc = include_str!("../../../../docs/gpu.md")]
-struct Manual;
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,13 +1,13 @@
 //! What a back end provides for a stream.
 #![allow(unsafe_code)]
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 /// A device's queue of work, which runs in order.
-pub(crate) trait Queue: Send + Sync {
+pub(crate) trait Queue: Any + Send + Sync {
     /// The driver's handle.
     fn handle(&self) -> usize;
 
@@ -42,9 +42,8 @@ pub(crate) trait Queue: Send + Sync {
     /// As for [`Queue::copy`].
     unsafe fn set(&self, at: NonNull<u8>, word: Word, count: usize) -> io::Result<()>;
 
-    /// Whether it works on addresses that lead nowhere.
-    fn is_simulated(&self) -> bool {
-        false
+    fn driver(&self) -> Driver {
+        Driver::Real(TypeId::of::<Self>())
     }
 
     /// Whether its events stay valid after [`Queue::close`].
@@ -61,8 +60,29 @@ pub(crate) trait Event: Any + Send + Sync {
     fn wait(&self) -> io::Result<()>;
 }
 
+/// An event that is done already.
+pub(crate) struct Past;
+
+impl Event for Past {
+    fn is_done(&self) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Whose addresses a queue works on. Two drivers' devices may have the same number and the same addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Driver {
+    /// Its addresses lead nowhere.
+    Simulated,
+    /// The type of its queues.
+    Real(TypeId),
+}
+
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
 pub(crate) enum Word {
     Byte(u8),
     Quad(u32),

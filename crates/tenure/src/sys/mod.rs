@@ -3,6 +3,7 @@
 
 pub(crate) mod fork;
 pub(crate) mod lock;
+pub(crate) mod panic;
 pub(crate) mod poison;
 pub(crate) mod radix_tree;
 pub(crate) mod thread;

@@ -13,9 +13,9 @@ use crate::{host, kernels};
 fn with_separate_buffers(image: &[f32]) -> Vec<f32> {
     let layer = |position: usize, input: &[f32], kernel: usize, channels: usize| {
         let mut patches = vec![0.0; input.len() * kernel * kernel];
-        let mut weights = vec![0.0; channels * patches.len() / (SIDE * SIDE)];
+        let weights: Vec<_> =
+            (0..channels * patches.len() / (SIDE * SIDE)).map(kernels::pattern(position)).collect();
         let mut output = vec![0.0; channels * SIDE * SIDE];
-        kernels::pattern(position, &mut weights);
         kernels::convolve(SIDE, kernel, &weights, input, &mut patches, &mut output);
         output
     };
@@ -38,8 +38,7 @@ fn two_threads_get_the_same_outputs_as_with_separate_buffers_and_never_allocate(
     arenas.populate(&pool, 2).unwrap();
 
     let check = |seed: usize| {
-        let mut image = [0.0; 3 * SIDE * SIDE];
-        kernels::pattern(seed, &mut image);
+        let image: [_; 3 * SIDE * SIDE] = std::array::from_fn(kernels::pattern(seed));
         let (scores, planned) = allocations(|| model.run(&mut arenas.acquire().unwrap(), &image).unwrap());
         let (expected, separate) = allocations(|| with_separate_buffers(&image));
         assert_eq!(scores[..], expected);

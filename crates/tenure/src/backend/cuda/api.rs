@@ -1,7 +1,9 @@
 //! The part of NVIDIA's driver interface that tenure uses. A test checks this file against `cuda.h`.
 #![allow(non_camel_case_types, non_snake_case)]
 
-use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_ushort, c_void};
+use std::ffi::{c_char, c_int, c_uchar, c_uint, c_ulonglong, c_ushort, c_void};
+
+use libloading::Library;
 
 pub type CUresult = c_uint;
 pub type CUdevice = c_int;
@@ -75,19 +77,11 @@ macro_rules! functions {
         }
 
         impl Api {
-            /// The error is the name of a function that is missing.
-            ///
             /// # Safety
-            /// `find` gives null or the driver's function of that name, which stays loaded.
-            pub unsafe fn load(find: impl Fn(&CStr) -> *mut c_void) -> Result<Self, &'static str> {
-                let find = |name: &'static str| {
-                    let address = CStr::from_bytes_with_nul(name.as_bytes()).map(&find).ok();
-                    address.filter(|address| !address.is_null()).ok_or(name.trim_end_matches('\0'))
-                };
+            /// The library is the driver.
+            pub unsafe fn load(library: &'static Library) -> Result<Self, libloading::Error> {
                 // SAFETY: each function has the signature that is declared for its name.
-                Ok(unsafe { Self { $($name: std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) -> CUresult>(
-                    find(concat!(stringify!($name), "\0"))?,
-                ),)* } })
+                Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }?,)* })
             }
         }
     };

@@ -1,16 +1,17 @@
 //! Loading the driver, and calling it in a context.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::io;
 use std::ops::Deref;
 
+use libloading::Library;
 use once_cell::race::OnceBox;
 
 use super::api::*;
 use crate::sys::fork::Process;
 use crate::{Error, Result};
 
-const LIBRARY: &CStr = c"libcuda.so.1";
+const LIBRARY: &str = "libcuda.so.1";
 /// CUDA 12.0 brought `cuStreamGetId`.
 const LEAST_VERSION: u32 = 12_000;
 
@@ -32,6 +33,7 @@ macro_rules! query {
 pub(super) use query;
 
 pub(super) struct Driver {
+    pub library: &'static Library,
     pub api: Api,
     pub device_count: u32,
     process: Process,
@@ -48,10 +50,10 @@ impl Driver {
     fn load() -> Result<Self> {
         // SAFETY: the library is NVIDIA's, so its functions are those of `cuda.h`.
         unsafe {
-            let find = open_library()?;
-            check_version(find(c"cuDriverGetVersion"))?;
-            let api = Api::load(find).map_err(|name| Error::NoDriver(format!("{LIBRARY:?} lacks {name}")))?;
-            let driver = Self { api, device_count: 0, process: Process::current() };
+            let library = &*Box::leak(Box::new(Library::new(LIBRARY).map_err(unusable)?));
+            check_version(library)?;
+            let api = Api::load(library).map_err(unusable)?;
+            let driver = Self { library, api, device_count: 0, process: Process::current() };
             let count = match (driver.api.cuInit)(0) {
                 CUDA_ERROR_STUB_LIBRARY => return Err(stub()),
                 CUDA_ERROR_NO_DEVICE => Ok(0),
@@ -84,24 +86,9 @@ impl Driver {
     }
 }
 
-/// Returns what looks up the library's functions.
-#[cfg(unix)]
-fn open_library() -> Result<impl Fn(&CStr) -> *mut c_void> {
-    // SAFETY: the names are C strings, and the library is never closed.
-    unsafe {
-        let library = libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_NOW);
-        if library.is_null() {
-            let reason =
-                std::ptr::NonNull::new(libc::dlerror()).map_or(LIBRARY, |text| CStr::from_ptr(text.as_ptr()));
-            return Err(Error::NoDriver(reason.to_string_lossy().into_owned()));
-        }
-        Ok(move |name: &CStr| libc::dlsym(library, name.as_ptr()))
-    }
-}
-
-#[cfg(not(unix))]
-fn open_library() -> Result<fn(&CStr) -> *mut c_void> {
-    Err(Error::NoDriver("tenure loads it only on Linux".into()))
+/// The system's own words are the error's source.
+fn unusable(error: libloading::Error) -> Error {
+    Error::NoDriver(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
 }
 
 fn stub() -> Error {
@@ -111,14 +98,12 @@ fn stub() -> Error {
 /// This comes first, because an old driver lacks some functions.
 ///
 /// # Safety
-/// `function` is null or `cuDriverGetVersion`.
-unsafe fn check_version(function: *mut c_void) -> Result<()> {
+/// The library is the driver.
+unsafe fn check_version(library: &Library) -> Result<()> {
     type GetVersion = unsafe extern "C" fn(*mut c_int) -> CUresult;
     let mut version = 0;
     // SAFETY: that is its signature.
-    let status = unsafe {
-        std::mem::transmute::<*mut c_void, Option<GetVersion>>(function).map(|get| get(&mut version))
-    };
+    let status = unsafe { library.get::<GetVersion>("cuDriverGetVersion").ok().map(|get| get(&mut version)) };
     match (status, version as u32) {
         (Some(CUDA_ERROR_STUB_LIBRARY), _) => Err(stub()),
         (Some(CUDA_SUCCESS), version @ ..LEAST_VERSION) => {

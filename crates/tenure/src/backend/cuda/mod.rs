@@ -55,6 +55,16 @@ impl Cuda {
         Driver::get().map(|driver| driver.device_count)
     }
 
+    /// The driver's function of this name, if it has one. It is no part of the stable interface.
+    ///
+    /// # Safety
+    /// `F` is the function's type.
+    #[doc(hidden)]
+    pub unsafe fn function<F: Copy>(name: &str) -> Option<F> {
+        // SAFETY: the caller's promise is the same, and the driver is never unloaded.
+        unsafe { Driver::get().ok()?.library.get::<F>(name) }.ok().map(|function| *function)
+    }
+
     /// Uses `cuMemAlloc` even where there is virtual memory, as `cuIpcGetMemHandle` needs.
     #[must_use]
     pub fn without_paging(self) -> Self {

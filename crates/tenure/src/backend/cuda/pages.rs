@@ -116,10 +116,14 @@ impl Table {
     /// The range is mapped.
     unsafe fn allow_access(&self, driver: &Driver, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
         // SAFETY: as the caller says.
-        let allow =
-            |count| unsafe { call!(driver, cuMemSetAccess(address(at), bytes, self.access.as_ptr(), count)) };
-        // A device has only so many peers, and the pages are of use without them.
-        allow(self.access.len()).or_else(|error| if self.access.len() > 1 { allow(1) } else { Err(error) })
+        let allow = |devices: &[CUmemAccessDesc]| unsafe {
+            call!(driver, cuMemSetAccess(address(at), bytes, devices.as_ptr(), devices.len()))
+        };
+        allow(&self.access).or_else(|error| {
+            let (own, peers @ [_, ..]) = self.access.split_at(1) else { return Err(error) };
+            // A device has only so many peers. The pages are of use without those that are refused.
+            allow(own).map(|()| peers.chunks(1).for_each(|peer| drop(allow(peer))))
+        })
     }
 }
 

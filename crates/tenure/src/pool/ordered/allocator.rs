@@ -83,6 +83,11 @@ impl Ordered {
         Ok(())
     }
 
+    /// See [`Streams::suspect`](super::streams::Streams::suspect).
+    pub fn suspect(&self, main: &Arc<Timeline>) {
+        self.state.lock().streams.suspect(main);
+    }
+
     /// Leaves a buffer's uses with its block, which is about to be freed.
     pub fn hand_over(&self, address: usize, mut uses: Uses) {
         let mut state = self.state.lock();

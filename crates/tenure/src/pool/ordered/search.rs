@@ -6,6 +6,7 @@ use crate::Shortage;
 use crate::pool::central::{Fresh, Order};
 use crate::pool::page_map::{Kind, PageMap};
 use crate::space::{Demand, Effort};
+use crate::stream::Fence;
 use crate::sys::lock::Guard;
 
 /// Blocks that only a wait for the whole device can finish may take this share of a pool, and these bytes.
@@ -107,8 +108,8 @@ impl Search<'_, '_> {
             && !matches!(self.order.kind, Kind::Slot { .. })
             && self.state.central.space.wants_private_pages(self.preferred_demand())
         {
-            let fence = self.state.streams.fence(stream).clone().recorded();
-            state::wait(self.state, &[fence]);
+            let fences: Vec<_> = self.state.streams.fences(stream).cloned().map(Fence::recorded).collect();
+            state::wait(self.state, &fences);
             self.state.reclaim(self.map, None);
         }
         self.attempt(Effort::Grow)

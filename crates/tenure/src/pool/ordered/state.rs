@@ -51,6 +51,7 @@ impl State {
         self.central.free(map, block, stream.map(|stream| self.streams.list(stream)));
         if let Some(stream) = stream {
             self.streams.note_free(stream, sequence);
+            self.streams.note_suspects(stream);
             self.streams.leave(stream);
         }
     }
@@ -74,7 +75,7 @@ impl State {
         let streams = self.streams.pending(&self.central.space);
         self.deferred
             .fences()
-            .chain(streams.into_iter().map(|stream| self.streams.fence(stream)))
+            .chain(streams.into_iter().flat_map(|stream| self.streams.fences(stream)))
             .cloned()
             .collect()
     }

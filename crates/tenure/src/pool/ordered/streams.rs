@@ -33,6 +33,8 @@ struct Member {
     list: ListId,
     /// Covers the last free.
     fence: Fence,
+    /// Cover what other streams had queued by then, if their uses [may be unmarked](Streams::suspect).
+    suspects: Vec<Fence>,
     /// Covers the frees before the last tick of decay.
     fence_at_tick: Option<Fence>,
     /// Blocks that will come back to it, and calls that are placing one.
@@ -52,16 +54,26 @@ impl Member {
 }
 
 #[derive(Default)]
-pub(super) struct Streams(Vec<Member>);
+pub(super) struct Streams {
+    members: Vec<Member>,
+    /// The one stream whose blocks need no suspects. Without it, none do.
+    main: Option<Arc<Timeline>>,
+}
 
 impl Streams {
     /// A stream's place, which stays its own until [`Streams::leave`]. `None` if all are taken.
     pub fn enter(&mut self, space: &mut Space, timeline: &Arc<Timeline>) -> Option<StreamId> {
-        let known = self.0.iter().position(|it| it.fence.timeline.id == timeline.id && !it.is_sealed);
+        let known = self.members.iter().position(|it| it.fence.timeline.id == timeline.id && !it.is_sealed);
         let index =
             known.or_else(|| self.admit(space, Fence { timeline: timeline.clone(), sequence: 0 }, false))?;
-        self.0[index].users += 1;
+        self.members[index].users += 1;
         Some(StreamId(index as u8))
+    }
+
+    /// From now on, a block of any stream but `main` may be in use on the others with no mark. Its memory
+    /// leaves that stream only once they too have run past its free.
+    pub fn suspect(&mut self, main: &Arc<Timeline>) {
+        self.main = Some(main.clone());
     }
 
     pub fn leave(&mut self, stream: StreamId) {
@@ -70,16 +82,17 @@ impl Streams {
 
     #[cold]
     fn admit(&mut self, space: &mut Space, fence: Fence, is_sealed: bool) -> Option<usize> {
-        let member = |list| Member { list, fence, fence_at_tick: None, users: 0, is_sealed };
-        if let Some(index) = self.0.iter().position(|member| !member.is_active(space)) {
-            self.0[index] = member(self.0[index].list);
+        let member =
+            |list| Member { list, fence, suspects: Vec::new(), fence_at_tick: None, users: 0, is_sealed };
+        if let Some(index) = self.members.iter().position(|member| !member.is_active(space)) {
+            self.members[index] = member(self.members[index].list);
             return Some(index);
         }
-        if self.0.len() == MAX_STREAMS || self.0.try_reserve(1).is_err() {
+        if self.members.len() == MAX_STREAMS || self.members.try_reserve(1).is_err() {
             return None;
         }
-        self.0.push(member(space.add_private_list()?));
-        Some(self.0.len() - 1)
+        self.members.push(member(space.add_private_list()?));
+        Some(self.members.len() - 1)
     }
 
     /// Sets each list aside with its fence, and gives its stream an empty one. Later frees then cannot
@@ -89,22 +102,28 @@ impl Streams {
             if !self.member_mut(stream).is_sealed
                 && let Some(index) = self.admit(space, self.fence(stream).clone(), true)
             {
-                let empty = self.0[index].list;
-                self.0[index].list = std::mem::replace(&mut self.member_mut(stream).list, empty);
+                self.members[index].suspects = std::mem::take(&mut self.member_mut(stream).suspects);
+                let empty = self.members[index].list;
+                self.members[index].list = std::mem::replace(&mut self.member_mut(stream).list, empty);
             }
         }
     }
 
     fn member_mut(&mut self, stream: StreamId) -> &mut Member {
-        &mut self.0[usize::from(stream.0)]
+        &mut self.members[usize::from(stream.0)]
     }
 
     pub fn list(&self, stream: StreamId) -> ListId {
-        self.0[usize::from(stream.0)].list
+        self.members[usize::from(stream.0)].list
     }
 
     pub fn fence(&self, stream: StreamId) -> &Fence {
-        &self.0[usize::from(stream.0)].fence
+        &self.members[usize::from(stream.0)].fence
+    }
+
+    /// All that a stream's list waits for.
+    pub fn fences(&self, stream: StreamId) -> impl Iterator<Item = &Fence> {
+        self.members[usize::from(stream.0)].suspects.iter().chain([self.fence(stream)])
     }
 
     /// Notes that a stream's work up to a sequence number may use its free memory.
@@ -113,28 +132,42 @@ impl Streams {
         fence.sequence = fence.sequence.max(sequence);
     }
 
+    /// Notes what the other streams have queued, as a block is freed on this one.
+    pub fn note_suspects(&mut self, stream: StreamId) {
+        let own = self.fence(stream).timeline.id;
+        let Some(main) = self.main.as_ref().filter(|main| main.id != own) else { return };
+        let others = self.members.iter().filter(|it| it.users > 0).map(|it| &it.fence.timeline);
+        let others = others.filter(|it| it.id != own && it.id != main.id && !it.is_transient);
+        let newest: Vec<_> = others.chain([main]).map(Timeline::fence).collect();
+        let suspects = &mut self.member_mut(stream).suspects;
+        suspects.retain(|old| {
+            !old.is_known_done() && newest.iter().all(|new| new.timeline.id != old.timeline.id)
+        });
+        suspects.extend(newest);
+    }
+
     /// The streams whose lists have memory.
     pub fn pending(&self, space: &Space) -> Vec<StreamId> {
-        (0..self.0.len())
-            .filter(|&index| self.0[index].has_memory(space))
+        (0..self.members.len())
+            .filter(|&index| self.members[index].has_memory(space))
             .map(|index| StreamId(index as u8))
             .collect()
     }
 
     /// Everything queued so far on the streams that have live blocks.
     pub fn work_on_live_blocks(&self) -> impl Iterator<Item = Fence> {
-        self.0.iter().filter(|member| member.users > 0).map(|member| member.fence.timeline.fence())
+        self.members.iter().filter(|member| member.users > 0).map(|member| member.fence.timeline.fence())
     }
 
     /// Whether a list has memory that could be released if it were idle.
     pub fn have_whole_bytes(&self, space: &Space) -> bool {
-        self.0.iter().any(|member| space.extents().whole_bytes(member.list) > 0)
+        self.members.iter().any(|member| space.extents().whole_bytes(member.list) > 0)
     }
 
     /// Makes idle the lists, other than one stream's, whose fences are done. It never waits.
     pub fn reclaim(&self, space: &mut Space, except: Option<StreamId>) {
         for stream in self.pending(space) {
-            if Some(stream) != except && self.fence(stream).poll() {
+            if Some(stream) != except && poll_all(self.fences(stream)) {
                 while let Some(id) = { space.extents().ascending(self.list(stream), 0).next() } {
                     space.transfer(id, None);
                 }
@@ -147,7 +180,7 @@ impl Streams {
     pub fn gather(&self, space: &mut Space, stream: StreamId) {
         let list = self.list(stream);
         let takes_all = space.page().is_some()
-            && self.0.iter().all(|member| member.list == list || !member.is_active(space));
+            && self.members.iter().all(|member| member.list == list || !member.is_active(space));
         for idle in space.idle_lists() {
             let largest: Vec<ExtentId> =
                 space.extents().descending(idle, None).take(MOST_LOOKED_AT).collect();
@@ -164,7 +197,8 @@ impl Streams {
 
     /// Gives one stream the memory of another, after making it wait on the device.
     pub fn take_over(&mut self, space: &mut Space, stream: StreamId, other: StreamId) {
-        if self.fence(stream).timeline.wait_on_device(self.fence(other)).is_ok_and(|waits| waits) {
+        let timeline = &self.fence(stream).timeline;
+        if self.fences(other).all(|fence| timeline.wait_on_device(fence).is_ok_and(|waits| waits)) {
             self.note_free(stream, self.fence(stream).timeline.fence().secured().sequence);
             space.merge_lists(self.list(other), self.list(stream));
         }
@@ -173,12 +207,12 @@ impl Streams {
     /// Makes stale memory idle, so that it decays even if its stream is never without work. It was
     /// freed before the last tick, so the fence from then covers it.
     pub fn tick(&mut self, space: &mut Space) {
-        for member in &mut self.0 {
+        for member in &mut self.members {
             let earlier = member.fence_at_tick.replace(member.fence.clone());
             if !member.has_memory(space) {
                 continue;
             }
-            if earlier.is_some_and(|fence| fence.poll()) {
+            if earlier.is_some_and(|fence| poll_all(member.suspects.iter().chain([&fence]))) {
                 let largest = space.extents().descending(member.list, None).take(MOST_LOOKED_AT);
                 for id in largest.collect::<Vec<ExtentId>>() {
                     space.idle_stale_parts(id, member.list);
@@ -187,4 +221,9 @@ impl Streams {
             member.fence.poll();
         }
     }
+}
+
+/// Whether all are done. Each is asked, so that each has its event by the next time.
+fn poll_all<'a>(fences: impl Iterator<Item = &'a Fence>) -> bool {
+    fences.filter(|fence| !fence.poll()).count() == 0
 }

@@ -265,8 +265,12 @@ impl Growth<'_> {
         } else {
             self.pages.source.commit(range, !is_huge)
         };
-        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::OutOfMemory) {
-            self.pages.pieces.note_shortage(wanted);
+        match &outcome {
+            Ok(()) => self.pages.pieces.note_growth(wanted),
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                self.pages.pieces.note_shortage(wanted)
+            }
+            Err(_) => {}
         }
         outcome
     }

@@ -36,6 +36,11 @@ impl Pieces {
         self.capacity = Some(capacity);
     }
 
+    /// A shortage has passed once the pool holds more than it was refused.
+    pub fn note_growth(&mut self, committed: usize) {
+        self.capacity.take_if(|capacity| committed > *capacity + PIECE);
+    }
+
     /// The least that a pool with `committed` bytes should grow by.
     pub fn least_growth(&self, committed: usize, page: usize) -> usize {
         let mappings = self.all.len() + (committed - self.bytes) / page;

@@ -225,3 +225,39 @@ fn the_tests_fail_when_the_ordering_is_taken_out() {
         assert!(!output.status.success() && is_caught, "{test}: {text}");
     }
 }
+
+/// FSDP frees a side stream's gradients while the optimiser, on the main stream, still reads them.
+#[test]
+fn an_unmarked_read_of_a_side_streams_block_can_be_expected() {
+    on_any_driver(|| {
+        let [main, side, third] = streams();
+        for (pool, size) in SIZES.into_iter().flat_map(|size| pools(4 * MIB).map(move |pool| (pool, size))) {
+            if pool.place().is_host_visible() {
+                continue;
+            }
+            pool.expect_unmarked_uses(&main).unwrap();
+            for trims in [false, true] {
+                let x = pool.allocate_on(size, &side).unwrap();
+                write(&side, &x, 1);
+                finish(&side);
+                stall(&main);
+                let read = Read::queue(&main, &x, 1);
+                drop(x);
+                if trims {
+                    pool.trim();
+                }
+                // The first request has the side stream's event recorded, and the second finds it done.
+                for _ in 0..2 {
+                    finish(&side);
+                    let y = pool.allocate_on(size, &third).unwrap();
+                    write(&third, &y, 2);
+                    assert_holds(&third, &y, 2);
+                    drop(pool.allocate_on(4 * MIB, &third));
+                }
+                finish(&main);
+                read.check();
+                pool.trim();
+            }
+        }
+    });
+}

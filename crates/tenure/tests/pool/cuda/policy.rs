@@ -97,3 +97,17 @@ fn large_mappings_give_way_when_the_device_fills() {
         assert_eq!(used(0), 0);
     });
 }
+
+#[test]
+fn large_mappings_return_after_a_shortage_has_passed() {
+    on_stand_in(&[("STAND_IN_BYTES", "2147483648")], || {
+        let [pool, neighbour] = [(); 2].map(|()| Pool::builder(cuda()).build().unwrap());
+        let taken = neighbour.allocate(2 * GIB - 20 * MIB).unwrap();
+        out_of_memory(pool.allocate(64 * MIB));
+        drop((taken, neighbour));
+        let _first = pool.allocate(128 * MIB).unwrap();
+        let before = calls(&[c"cuMemMap"]);
+        let _second = pool.allocate(GIB).unwrap();
+        assert!(calls(&[c"cuMemMap"]) - before <= GIB / (20 * MIB));
+    });
+}
