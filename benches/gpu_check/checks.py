@@ -7,9 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gpu_check.isolation import ALLOCATORS, Failure, Runner, Skip
+from gpu_check.isolation import ALLOCATORS, Failure, Runner, Skip, Timeout
 
 Check = Callable[[Runner], Any]
+
+MOST_TIME_RATIO = 1.02
 
 # These need no kernel, and check their own results.
 CALLS = {
@@ -66,6 +68,8 @@ def program(name: str, runner: Runner) -> Any:
         return {"identical": None}
     try:
         expected = run("native")
+    except Timeout:
+        raise
     except Failure as failure:
         raise Skip(f"it fails without tenure too: {failure}") from None
     if (result := run("tenure")) != expected:
@@ -88,8 +92,10 @@ def compare(name: str, small: bool, runner: Runner) -> Any:
     if not runs_kernels:
         for measured in figures.values():
             measured.update(result=None, step_seconds=None, first_pass_seconds=None)
-        return figures | {"identical": None, "time_ratio": None}
+        return figures | {"identical": None, "time_ratio": None, "as_fast": None}
     if len({result["result"] for results in runs.values() for result in results}) > 1:
         raise Failure(f"the results differ: {runs}")
     ratio = figures["tenure"]["step_seconds"] / figures["native"]["step_seconds"]
-    return figures | {"identical": True, "time_ratio": round(ratio, 4)}
+    if ratio > MOST_TIME_RATIO:
+        print(f"note    compare.{name}: a step takes {ratio:.3f} times as long as on the native allocator")
+    return figures | {"identical": True, "time_ratio": round(ratio, 4), "as_fast": ratio <= MOST_TIME_RATIO}

@@ -96,7 +96,10 @@ def largest_batch(name: str, small: bool) -> int:
         torch.cuda.empty_cache()
         try:
             _one_pass(globals()[name](size), size, batch)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            # Kernels and libraries can run short outside the allocator too.
+            if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
+                raise
             return False
         return True
 

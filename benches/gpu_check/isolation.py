@@ -27,6 +27,10 @@ class Failure(Exception):
     pass
 
 
+class Timeout(Failure):
+    """It says nothing of whether the check would have passed."""
+
+
 class Runner:
     def __init__(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
@@ -45,7 +49,7 @@ class Runner:
     def _seconds(self) -> float:
         left = self._deadline - time.monotonic()
         if left <= 0:
-            raise Failure("there was no time left to run it")
+            raise Timeout("there was no time left to run it")
         return min(left, self._most_seconds)
 
     def call(self, allocator: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -56,14 +60,13 @@ class Runner:
             child.start()
             sender.close()
             child.join(seconds + 1)
+            kind = Timeout if child.exitcode is None else Failure
             if child.exitcode is None and child.pid:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.join()
             if child.exitcode:
                 with open(f"{folder}/output", errors="replace") as output:
-                    raise Failure(
-                        f"exit status {child.exitcode} on {allocator}\n{output.read()[-MOST_OUTPUT:]}"
-                    )
+                    raise kind(f"exit status {child.exitcode} on {allocator}\n{output.read()[-MOST_OUTPUT:]}")
         result = receiver.recv()
         if isinstance(result, Skip):
             raise result

@@ -2,6 +2,8 @@
 
 import re
 
+import tenure
+
 TENSORS = """
 import torch
 pool = tenure.device_pool()
@@ -77,3 +79,25 @@ def test_a_pytorch_that_cannot_be_wrapped_gets_one_warning_and_runs(program, run
     for warning, cause in zip(warnings, causes, strict=True):
         assert "torch.cuda keeps its own allocator" in warning
         assert cause in warning
+
+
+def test_a_profile_has_the_blocks_of_both_allocators(program, runtime, tmp_path):
+    source = """
+        import torch
+        empty = lambda size: torch.empty(size, dtype=torch.uint8, device="cuda")
+        ours = torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            theirs = torch.empty(12 * MIB, dtype=torch.uint8, device="cuda")
+        assert "program.py" in raised(torch.OutOfMemoryError, lambda: empty(1 << 40))
+        del ours, theirs
+        later = empty(50 * MIB)
+    """
+    program(source, "--cuda", "--profile=job.profile", env=runtime)
+    report = tenure.report(tmp_path / "job.profile").to_dict()
+    assert (report["place"], report["peak_live_bytes"]) == ("device 0", 52 << 20)
+    assert [(line["source"].split()[0], line["bytes"]) for line in report["peak"]] == [
+        ("ours", 40 << 20),
+        ("theirs", 12 << 20),
+    ]
+    assert report["refusal"]["place"] == "device 0"

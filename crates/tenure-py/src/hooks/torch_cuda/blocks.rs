@@ -36,12 +36,13 @@ pub fn allocate(gpu: &Gpu, bytes: usize, stream: Named) -> *mut c_void {
         Some(Ok(block)) => return block,
         Some(Err(
             error @ (Error::TooLarge | Error::OutOfMemory(OutOfMemory { shortage: Shortage::Limit(_), .. })),
-        )) => {
+        )) if gpu.allowed_bytes().is_none() => {
             gpu.books().ledger.failures += 1;
             shortage::fail(gpu, bytes, Some(error))
         }
         Some(Err(error @ Error::Setting { .. })) => throw::runtime_error(format!("tenure: {error}")),
-        // The native allocator may have a hole that fits. It also reports a device's faults as usual.
+        // The native allocator may have a hole that fits, and keeps to a fraction by itself. It also
+        // reports a device's faults as usual.
         Some(Err(error)) => Some(error),
         None => None,
     };

@@ -13,6 +13,7 @@ use tenure::{Error, Manager, Place, Pool, Result, Stream};
 
 use super::abi::{DeviceIndex, Handle};
 use super::ledger::{Change, Ledger};
+use crate::profile;
 
 /// The manager has no more pools than this.
 const MOST_DEVICES: usize = 64;
@@ -66,18 +67,24 @@ impl Gpu {
         Self::all().find(|(_, pool)| pool.owns(block.cast()))
     }
 
+    pub fn place(&self) -> profile::Place {
+        profile::Place::Device(self.index as u8)
+    }
+
     pub fn pool(&self) -> Option<&'static Pool> {
         self.pool.get().copied()
     }
 
     pub fn open(&self) -> Result<&'static Pool> {
         let pool = Manager::global().pool(Place::Device(self.index as u32))?;
+        // PyTorch never gives a stream's memory to another, and FSDP counts on that instead of marking.
+        pool.backend().default_stream().map_or(Ok(()), |main| pool.expect_unmarked_uses(main))?;
         OPEN.fetch_or(1 << self.index, Relaxed);
         Ok(self.pool.get_or_init(|| pool))
     }
 
     pub fn backend(&self) -> Result<&'static Cuda> {
-        let pool = self.open()?;
+        let pool = self.pool().map_or_else(|| self.open(), Ok)?;
         (pool.backend() as &dyn Any).downcast_ref().ok_or(Error::NoBackend(pool.place()))
     }
 
@@ -108,6 +115,7 @@ impl Gpu {
 
     pub fn allocate(&self, pool: &Pool, bytes: usize, stream: &Stream) -> Result<(NonNull<u8>, Totals)> {
         let block = pool.allocate_raw_on(bytes, stream)?;
+        profile::allocated(self.place(), block.addr().get(), bytes);
         Ok((block, note(&mut self.books().ledger, Change::Gain, bytes)))
     }
 
@@ -118,6 +126,7 @@ impl Gpu {
     pub unsafe fn free(&self, pool: &Pool, block: *mut c_void) -> (usize, Totals) {
         let bytes = pool.size_of(block.cast()).unwrap_or(0);
         let totals = note(&mut lock(&self.books).ledger, Change::Loss, bytes);
+        profile::freeing(self.place(), block.addr());
         // SAFETY: as the caller says.
         let _ = unsafe { pool.free_raw(block.cast()) };
         (bytes, totals)

@@ -11,6 +11,7 @@ use super::gpu::{Gpu, lock};
 use super::ledger::Change;
 use super::shortage;
 use super::vtable::{Methods, This};
+use crate::profile;
 
 /// The size of the segments that hold its small blocks.
 const SMALL_SEGMENT: usize = 2 << 20;
@@ -127,6 +128,11 @@ impl Native {
 /// It calls this for all that it does, under its lock.
 extern "C" fn track(_: *const c_void, entry: &TraceEntry) {
     let Some(gpu) = Gpu::get(entry.device_) else { return };
+    match entry.action_ {
+        TraceEntry::ALLOC => profile::allocated(gpu.place(), entry.addr_, entry.size_),
+        TraceEntry::FREE_COMPLETED => profile::freeing(gpu.place(), entry.addr_),
+        _ => {}
+    }
     let (ledger, size) = (&mut gpu.books().ledger, entry.size_);
     match entry.action_ {
         TraceEntry::ALLOC => {

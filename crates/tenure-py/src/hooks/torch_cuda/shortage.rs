@@ -10,6 +10,7 @@ use tenure::{ByteSize, Error};
 use super::abi::{DeviceIndex, Observer};
 use super::gpu::{Gpu, lock};
 use crate::hooks::torch_error;
+use crate::profile;
 
 /// They are kept here, since the native allocator would call them after ours, which throws.
 static OBSERVERS: Mutex<Vec<Observer>> = Mutex::new(Vec::new());
@@ -43,6 +44,7 @@ pub fn fail(gpu: &Gpu, bytes: usize, refusal: Option<Error>) -> ! {
             };
         }
     }
+    let leading_lines = profile::refused(gpu.place(), bytes);
     let [bytes, total, free, allocated, reserved, native] = {
         let ledger = &gpu.books().ledger;
         [
@@ -63,7 +65,7 @@ pub fn fail(gpu: &Gpu, bytes: usize, refusal: Option<Error>) -> ! {
     torch_error::out_of_memory(format!(
         "CUDA out of memory. Tried to allocate {bytes}. GPU {} has {total}, of which {free} is free{allowed}. \
          Tensors take {allocated}, and {reserved} is reserved, {native} of it by PyTorch's own allocator. \
-         tenure: {refusal}",
+         tenure: {refusal}{leading_lines}",
         gpu.index
     ))
 }
