@@ -10,6 +10,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The version of this header.
+#define TENURE_VERSION "0.1.0"
+#define TENURE_VERSION_MAJOR 0
+#define TENURE_VERSION_MINOR 1
+#define TENURE_VERSION_PATCH 0
+
 // A place that is ordinary host memory. A device's place is its number.
 #define TENURE_HOST -1
 
@@ -27,6 +33,15 @@
 
 // A role: the tensor is one operator's working memory.
 #define TENURE_SCRATCH 2
+
+// A flag for planning a model: a reshape or a slice does not lie in its input.
+#define TENURE_NO_VIEWS 1
+
+// A flag for planning a model: an element-wise operator does not write over its input.
+#define TENURE_NO_IN_PLACE 2
+
+// A flag for planning a model: the inputs of a concatenation do not lie in its output.
+#define TENURE_NO_CONCATENATION 4
 
 // A flag for allocating: the bytes must be zero.
 #define TENURE_ZEROED 1
@@ -70,6 +85,9 @@ typedef struct tenure_layout tenure_layout;
 // change it at a time.
 typedef struct tenure_lifetimes tenure_lifetimes;
 
+// A model file, and the sizes to plan it for. Only one thread may change it at a time.
+typedef struct tenure_model tenure_model;
+
 // Settings for planning. Only one thread may change it at a time.
 typedef struct tenure_planner tenure_planner;
 
@@ -84,6 +102,28 @@ typedef struct tenure_registry tenure_registry;
 
 // A CUDA stream. It may be destroyed with work pending, and before its blocks are freed.
 typedef struct tenure_stream tenure_stream;
+
+// A source of memory for pools. Later releases may add fields at the end, for which zero is the default.
+//
+// Any thread may call the functions, several at once. A pool may be locked meanwhile, so they must not
+// call it. They must not throw.
+typedef struct tenure_backend {
+  // A short name, for reports. It is copied.
+  const char *name;
+  // TENURE_HOST, TENURE_PINNED, or a device's number. tenure never reads or writes a device's memory.
+  int32_t place;
+  // The first argument of each function.
+  void *context;
+  // Returns a new region of `bytes`, at a multiple of `align`, or null.
+  void *(*acquire)(void *context, size_t bytes, size_t align);
+  // Takes a region back, with the size and alignment that were asked for.
+  void (*release)(void *context, void *region, size_t bytes, size_t align);
+  // Zeroes a part of a region, and returns 0 if it could. It may be null, and a device then has no
+  // TENURE_ZEROED.
+  int (*zero)(void *context, void *address, size_t bytes);
+  // Is called once, when the last builder and pool are gone. It may be null.
+  void (*destroy)(void *context);
+} tenure_backend;
 
 // Frees adopted memory. It is called once, on the thread that drops the last share.
 typedef void (*tenure_deleter)(void *address, void *context);
@@ -160,6 +200,10 @@ enum tenure_status tenure_arena_mark_used_by(const struct tenure_arena *arena,
 // Gives a run's arena back to its set, or frees constants.
 void tenure_arena_release(struct tenure_arena *arena);
 
+// Settings for a back end of your own, which is copied. Pass `sizeof *backend` as `backend_size`. Blocks are
+// aligned to 64 bytes, and on a device to 256. After a failure, `destroy` is not called.
+struct tenure_builder *tenure_builder_new_custom(const struct tenure_backend *backend, size_t backend_size);
+
 // Why this thread's last failed call failed; empty if none has. Valid until its next failure.
 const char *tenure_last_error(void);
 
@@ -227,6 +271,12 @@ enum tenure_status tenure_layout_block(const struct tenure_layout *layout,
                                        uint64_t *alignment,
                                        uint32_t *constant);
 
+// Gives the number and the planned size of the tensor with a name.
+enum tenure_status tenure_layout_find(const struct tenure_layout *layout,
+                                      const char *name,
+                                      size_t *tensor,
+                                      uint64_t *bytes);
+
 // Gives a tensor's block, and its offset in that.
 enum tenure_status tenure_layout_locate(const struct tenure_layout *layout,
                                         size_t tensor,
@@ -256,7 +306,7 @@ enum tenure_status tenure_lifetimes_start_inside(struct tenure_lifetimes *lifeti
 // Ends a tensor's lifetime.
 enum tenure_status tenure_lifetimes_finish(struct tenure_lifetimes *lifetimes, size_t tensor);
 
-// Gives a tensor a unique name for errors to use. The name is copied.
+// Gives a tensor a unique name, for errors and tenure_layout_find. The name is copied.
 enum tenure_status tenure_lifetimes_set_name(struct tenure_lifetimes *lifetimes,
                                              size_t tensor,
                                              const char *name);
@@ -300,12 +350,42 @@ void *tenure_malloc(size_t bytes);
 // Allocates zeros from the default pool. Fresh pages cost nothing until they are used.
 void *tenure_calloc(size_t count, size_t size);
 
+// Changes the size of a block of the default pool, in place if there is room. A null block is allocated.
+// After a failure the block is as it was.
+void *tenure_realloc(void *address, size_t bytes);
+
+// The bytes that the default pool set aside for a block, or 0 for a bad address. Only those that were asked
+// for may be used, and tenure_realloc can grow it this far without moving it.
+size_t tenure_allocated_size(const void *address);
+
 // Frees a block of the default pool. Null does nothing. Any other bad address is counted, printed
 // the first time, and ignored.
 void tenure_free(void *block);
 
 // Gives the default pool's free memory back to the system.
 void tenure_trim(void);
+
+// Reads an ONNX or TFLite file.
+struct tenure_model *tenure_model_open(const char *path);
+
+// Destroys a model. Layouts planned from it stay valid.
+void tenure_model_destroy(struct tenure_model *model);
+
+// Gives a size to a named dimension of an ONNX model, such as "batch".
+enum tenure_status tenure_model_set_dim(struct tenure_model *model, const char *symbol, uint64_t size);
+
+// Gives the shape of an ONNX model's input, or the largest shape of a tensor that cannot be inferred.
+enum tenure_status tenure_model_set_shape(struct tenure_model *model,
+                                          const char *tensor,
+                                          const uint64_t *sizes,
+                                          size_t rank);
+
+// Plans one block for a run of the operators in their stored order. tenure_layout_find gives the tensors by
+// name; weights are not among them. The planner may be null. `flags` is 0, or the TENURE_NO_ flags for the
+// ways of sharing bytes that your kernels lack.
+struct tenure_layout *tenure_model_plan(const struct tenure_model *model,
+                                        const struct tenure_planner *planner,
+                                        uint32_t flags);
 
 // Makes a pool.
 struct tenure_pool *tenure_pool_new(const struct tenure_builder *builder);
@@ -337,6 +417,11 @@ enum tenure_status tenure_pool_free(const struct tenure_pool *pool, void *addres
 
 // Gives the requested size of the live block that starts at an address.
 enum tenure_status tenure_pool_size_of(const struct tenure_pool *pool, const void *address, size_t *bytes);
+
+// Gives the bytes that the pool set aside for that block. Only those that were asked for may be used.
+enum tenure_status tenure_pool_allocated_size_of(const struct tenure_pool *pool,
+                                                 const void *address,
+                                                 size_t *bytes);
 
 // Gives the pool's free memory back to its back end.
 enum tenure_status tenure_pool_trim(const struct tenure_pool *pool);
@@ -465,6 +550,9 @@ void *tenure_registry_alloc_on(const struct tenure_registry *registry,
 // Like tenure_pool_mark_used_by, for any buffer, an adopted one too.
 enum tenure_status tenure_buffer_mark_used_by(const struct tenure_buffer *buffer,
                                               const struct tenure_stream *stream);
+
+// The version of the library that is loaded, in the form of TENURE_VERSION.
+const char *tenure_version(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -60,12 +60,29 @@ impl From<Error> for Failure {
     }
 }
 
+fn planning_status(kind: plan::ErrorKind) -> tenure_status {
+    match kind {
+        plan::ErrorKind::Impossible { .. } => tenure_status::TENURE_IMPOSSIBLE,
+        plan::ErrorKind::NotFound { .. } => tenure_status::TENURE_TIMED_OUT,
+        plan::ErrorKind::OutOfMemory => tenure_status::TENURE_OUT_OF_MEMORY,
+        _ => tenure_status::TENURE_INVALID_ARGUMENT,
+    }
+}
+
 impl From<plan::Error> for Failure {
     fn from(error: plan::Error) -> Self {
+        Self { status: planning_status(error.kind()), message: error.to_string() }
+    }
+}
+
+impl From<tenure_model::Error> for Failure {
+    fn from(error: tenure_model::Error) -> Self {
         let status = match error.kind() {
-            plan::ErrorKind::Impossible { .. } => tenure_status::TENURE_IMPOSSIBLE,
-            plan::ErrorKind::NotFound { .. } => tenure_status::TENURE_TIMED_OUT,
-            plan::ErrorKind::OutOfMemory => tenure_status::TENURE_OUT_OF_MEMORY,
+            tenure_model::ErrorKind::Planner(kind) => planning_status(kind),
+            tenure_model::ErrorKind::Io(std::io::ErrorKind::OutOfMemory) => {
+                tenure_status::TENURE_OUT_OF_MEMORY
+            }
+            tenure_model::ErrorKind::Io(_) => tenure_status::TENURE_FAILED,
             _ => tenure_status::TENURE_INVALID_ARGUMENT,
         };
         Self { status, message: error.to_string() }

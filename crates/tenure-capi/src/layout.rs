@@ -1,10 +1,11 @@
 //! The result of planning.
 
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use tenure::plan::Layout;
 
-use crate::boundary::{Failure, destroy, required, status, tenure_status};
+use crate::boundary::{Failure, destroy, required, status, tenure_status, text};
 use crate::lifetimes::{known, role_of};
 
 /// Where every tensor lies. In the functions that describe one, any output may be null.
@@ -65,6 +66,25 @@ pub extern "C" fn tenure_layout_block(
         give(bytes, block.bytes);
         give(alignment, block.alignment);
         give(constant, block.constant.into());
+        Ok(())
+    })
+}
+
+/// Gives the number and the planned size of the tensor with a name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenure_layout_find(
+    layout: Option<&tenure_layout>,
+    name: *const c_char,
+    tensor: Option<&mut MaybeUninit<usize>>,
+    bytes: Option<&mut MaybeUninit<u64>>,
+) -> tenure_status {
+    status(|| {
+        // SAFETY: the name is null or a C string.
+        let name = unsafe { text(name) }?;
+        let unknown = || Failure::invalid(format!("there is no tensor named {name:?}"));
+        let found = required(layout)?.0.find(name).ok_or_else(unknown)?;
+        give(tensor, found.index());
+        give(bytes, found.bytes());
         Ok(())
     })
 }

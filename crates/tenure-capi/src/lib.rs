@@ -6,14 +6,17 @@
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc, missing_debug_implementations)]
 
 mod arena;
+mod backend;
 mod boundary;
 mod builder;
 mod cuda;
 mod layout;
 mod lifetimes;
 mod malloc;
+mod model;
 mod pool;
 mod recording;
 mod registry;
 mod stats;
 mod stream;
+mod version;

@@ -14,7 +14,7 @@ use crate::layout::tenure_layout;
 pub struct tenure_lifetimes(Lifetimes);
 
 /// Settings for planning. Only one thread may change it at a time.
-pub struct tenure_planner(Planner);
+pub struct tenure_planner(pub(crate) Planner);
 
 /// A role: the tensor is passed from operator to operator within a run.
 pub const TENURE_ACTIVATION: u32 = 0;
@@ -100,7 +100,7 @@ pub extern "C" fn tenure_lifetimes_finish(
     with_tensor(lifetimes, tensor, |lifetimes, tensor| Ok(lifetimes.finish(tensor)?))
 }
 
-/// Gives a tensor a unique name for errors to use. The name is copied.
+/// Gives a tensor a unique name, for errors and tenure_layout_find. The name is copied.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tenure_lifetimes_set_name(
     lifetimes: Option<&mut tenure_lifetimes>,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tenure::{Error, Manager, Place, Pool, Request};
 
-use crate::boundary::{Failure, block, status};
+use crate::boundary::{Failure, block, guard, status};
 
 /// These functions return no status, so the first fault of each kind is also printed.
 #[cold]
@@ -37,6 +37,25 @@ pub extern "C" fn tenure_malloc(bytes: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_calloc(count: usize, size: usize) -> *mut c_void {
     block(|| Ok(default_pool()?.allocate_raw(Request::new(count.saturating_mul(size)).zeroed(true))?))
+}
+
+/// Changes the size of a block of the default pool, in place if there is room. A null block is allocated.
+/// After a failure the block is as it was.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenure_realloc(address: *mut c_void, bytes: usize) -> *mut c_void {
+    if address.is_null() {
+        return tenure_malloc(bytes);
+    }
+    // SAFETY: the caller gives up the old address if this succeeds.
+    block(|| Ok(unsafe { default_pool()?.reallocate_raw(address.cast(), bytes) }?))
+}
+
+/// The bytes that the default pool set aside for a block, or 0 for a bad address. Only those that were asked
+/// for may be used, and tenure_realloc can grow it this far without moving it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_allocated_size(address: *const c_void) -> usize {
+    let unknown = Error::UnknownAddress(address.addr());
+    guard(|| Ok(default_pool()?.allocated_size_of(address.cast()).ok_or(unknown)?)).unwrap_or(0)
 }
 
 /// Frees a block of the default pool. Null does nothing. Any other bad address is counted, printed

@@ -100,6 +100,20 @@ pub extern "C" fn tenure_pool_size_of(
     })
 }
 
+/// Gives the bytes that the pool set aside for that block. Only those that were asked for may be used.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_pool_allocated_size_of(
+    pool: Option<&tenure_pool>,
+    address: *const c_void,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> tenure_status {
+    status(|| {
+        let size = required(pool)?.0.allocated_size_of(address.cast());
+        required(bytes)?.write(size.ok_or(Error::UnknownAddress(address.addr()))?);
+        Ok(())
+    })
+}
+
 /// Gives the pool's free memory back to its back end.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_pool_trim(pool: Option<&tenure_pool>) -> tenure_status {

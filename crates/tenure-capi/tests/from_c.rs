@@ -9,7 +9,13 @@ use support::{CRATE, compile, succeed};
 
 #[test]
 fn the_header_is_current() {
-    let config = cbindgen::Config::from_file(format!("{CRATE}/cbindgen.toml")).unwrap();
+    let mut config = cbindgen::Config::from_file(format!("{CRATE}/cbindgen.toml")).unwrap();
+    let version = env!("CARGO_PKG_VERSION");
+    let parts = ["MAJOR", "MINOR", "PATCH"].into_iter().zip(version.split('.'));
+    let macros: String =
+        parts.map(|(part, number)| format!("\n#define TENURE_VERSION_{part} {number}")).collect();
+    config.after_includes =
+        Some(format!("\n// The version of this header.\n#define TENURE_VERSION {version:?}{macros}"));
     let bindings = cbindgen::Builder::new().with_config(config).with_src(format!("{CRATE}/src/lib.rs"));
     let header = format!("{CRATE}/include/tenure.h");
     assert!(
@@ -59,4 +65,9 @@ fn the_device_example_runs_or_says_why_not() {
     let refused = program.arg("63").output().unwrap();
     assert_eq!(refused.status.code(), Some(2));
     assert!(refused.stderr.starts_with(b"no CUDA device has the number 63"));
+}
+
+#[test]
+fn a_back_end_of_callbacks_may_fail_or_misalign() {
+    succeed(&mut compile("tests/c/backend.c", "libtenure.so"));
 }

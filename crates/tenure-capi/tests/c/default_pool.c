@@ -1,4 +1,4 @@
-/* The four functions of the default pool, with good and bad arguments. Run with TENURE_LIMIT=64MiB. */
+/* The functions of the default pool, with good and bad arguments. Run with TENURE_LIMIT=64MiB. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +32,14 @@ int main(void) {
         tenure_free(first), tenure_free(second), free(foreign);
     }
     assert(stats().invalid_frees == 4 * 5);
+
+    char *text = strcpy(tenure_realloc(NULL, 5), "text");
+    assert(tenure_allocated_size(text) == 64 && tenure_realloc(text, 64) == text);
+    assert(!tenure_realloc(text, 65 << 20) && !tenure_realloc(text + 1, 9) && !strcmp(text, "text"));
+    text = tenure_realloc(text, 3 << 20);
+    assert(!strcmp(text, "text") && tenure_allocated_size(text) >= 3 << 20 && !tenure_allocated_size(text + 64));
+    tenure_free(text);
+    assert(!strcmp(tenure_version(), TENURE_VERSION));
 
     assert(!tenure_malloc(SIZE_MAX) && !tenure_calloc(SIZE_MAX / 2 + 2, 2));
     assert(!tenure_malloc((64 << 20) + 1) && tenure_last_status() == TENURE_OUT_OF_MEMORY);

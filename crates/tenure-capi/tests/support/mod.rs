@@ -8,7 +8,9 @@ pub const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// `cargo test` does not build libraries that only C can link.
 static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
-    succeed(Command::new(env!("CARGO")).args(["build", "--package", "tenure-capi"]));
+    // With the arguments of `scripts/test`, the dependencies that it built serve.
+    let arguments = ["build", "--all-features", "--lib", "--tests"];
+    succeed(Command::new(env!("CARGO")).args(arguments).current_dir(format!("{CRATE}/../..")));
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug")
 });
 
