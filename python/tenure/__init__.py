@@ -1,7 +1,7 @@
 """A tensor memory manager for PyTorch, ONNX Runtime and NumPy.
 
 `install` puts their tensors on one lean pool, and `profile` says which lines hold them. `fit_model`
-rewrites an ONNX or TFLite model to run in less memory, and `plan` and `plan_model` pack tensors into an arena.
+rewrites an ONNX or TFLite model to run in less memory. `plan` and `plan_model` pack tensors into an arena.
 """
 
 from tenure import _native

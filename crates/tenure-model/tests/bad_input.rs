@@ -46,6 +46,13 @@ fn use_fully(bytes: &[u8]) -> Result<(), Error> {
             model.plan(&Options::new().target(target).planner(Planner::new().steps(1000)))?.embed()?;
         }
     }
+    for options in
+        [Options::new(), Options::new().unrolled(is_tflite)].iter().take(1 + usize::from(is_tflite))
+    {
+        if let Some(least) = model.tradeoffs(options)?.last() {
+            model.fit(least.ram_bytes, options)?.write_to(std::io::sink()).unwrap();
+        }
+    }
     Ok(())
 }
 
@@ -219,4 +226,25 @@ fn calls_that_never_end_or_multiply_are_refused() {
     assert!(refusal(&tflite::model(vec![calling(0)])).contains("calls itself"));
     let last = tflite::subgraph(vec![tflite::tensor("x", &[1], 0)], vec![]);
     assert!(refusal(&tflite::model((1..30).map(calling).chain([last]).collect())).contains("1048576 steps"));
+}
+
+#[test]
+fn damaged_models_that_are_worth_fitting() {
+    let classifier = include_bytes!("../../../models/classifier.tflite");
+    // Its tables come first, and the weights last.
+    let (tables, weights) = classifier.split_at(classifier.len() / 5);
+    fuzz(|random| [&damaged(random, tables), weights].concat(), 40);
+
+    let convolve = |from, to| onnx::node("Conv", from, to, &[onnx::ints("pads", &[1; 4])]);
+    let filter = onnx::model(&[
+        onnx::input("image", &[1, 1, 64, 48]),
+        onnx::input("out", &[32, 1, 3, 3]),
+        onnx::input("in", &[1, 32, 3, 3]),
+        convolve("image,out", "wide"),
+        onnx::node("Softmax", "wide", "soft", &[onnx::ints("axis", &[1])]),
+        convolve("soft,in", "result"),
+        onnx::output("result"),
+    ]);
+    assert!(Model::from_bytes(filter.clone()).unwrap().tradeoffs(&Options::new()).unwrap().len() > 2);
+    fuzz(|random| damaged(random, &filter), 500);
 }
