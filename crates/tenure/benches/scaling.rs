@@ -1,9 +1,12 @@
 //! How the cost of a call changes with threads and with live blocks: `cargo bench -p tenure --bench scaling`.
 //!
 //! Each figure is the median of several rounds, which alternate so that noise hits all alike.
+#![allow(unsafe_code)]
 
 use std::hint::black_box;
 use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -58,6 +61,24 @@ fn from_pool(pool: Pool) -> impl Fn(usize) -> tenure::Buffer + Clone {
     move |size| pool.allocate(size).expect("there is memory")
 }
 
+/// A bare address, as the hooks and C have. Its list takes an eighth of the room of a list of buffers.
+struct Address(NonNull<u8>);
+
+static RAW: LazyLock<Pool> = LazyLock::new(new_pool);
+
+impl Address {
+    fn new(size: usize) -> Self {
+        Self(RAW.allocate_raw(size).expect("there is memory"))
+    }
+}
+
+impl Drop for Address {
+    fn drop(&mut self) {
+        // SAFETY: nothing else has the address.
+        unsafe { RAW.free_raw(self.0.as_ptr()) }.expect("it is live");
+    }
+}
+
 fn new_pool() -> Pool {
     PoolBuilder::default().build().expect("there is memory")
 }
@@ -108,6 +129,7 @@ fn main() {
     println!("\n| ns with {LIVE:?} live | {} of them change | all change |\n|---|---|---|", LIVE[0]);
     for (name, sizes) in [("small", small), ("large", large)] {
         by_live_blocks(&format!("tenure, {name}"), || from_pool(new_pool()), &sizes);
+        by_live_blocks("the same, as addresses", || Address::new, &sizes);
         by_live_blocks(&format!("system, {name}"), || Vec::<u8>::with_capacity, &sizes);
     }
     // What the benchmark's own list of handles costs. The atomic stands for a lock, which waits for a miss.

@@ -94,9 +94,8 @@ impl Embedding<'_> {
         }
         if self.options.target.is_none() && self.options.kernels == Kernels::Any {
             for target in [Target::CortexM4, Target::CortexM55] {
-                if let (theirs, ours) = heads(target)?
-                    && ours > theirs
-                {
+                let (theirs, ours) = heads(target)?;
+                if ours > theirs {
                     return Ok(Verdict::LeftOut(format!(
                         "on a {target}, CMSIS-NN's scratch would need {} bytes more around this plan; \
                          with --target, a plan leaves room for it",

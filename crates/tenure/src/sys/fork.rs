@@ -1,4 +1,5 @@
 //! Holds every lock across `fork`, so that a child never inherits one from a thread that it lacks.
+#![cfg_attr(not(unix), allow(dead_code, reason = "only Unix forks"))]
 
 use std::cell::Cell;
 use std::io;

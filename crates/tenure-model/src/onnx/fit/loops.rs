@@ -275,7 +275,7 @@ impl Join {
         let shape = scopes.concat(&sizes);
         let (pieces, joined) = (scopes.apply("Reshape", &[pieces, &shape]), scopes.fresh("pieces"));
         scopes.push(message::with_int(
-            message::node("Concat", &[&pieces, piece], &[&joined]),
+            message::node("Concat", &[pieces.as_str(), piece], &[&joined]),
             "axis",
             self.axis as i64,
         ));
