@@ -15,13 +15,19 @@ from tenure_command import plan, tenure
 IMAGE = {"batch": 1, "height": 97, "width": 83}
 
 
+@pytest.fixture(autouse=True)
+def _the_runtime_is_never_misled_about_shapes(capfd):
+    yield
+    assert "Shape mismatch" not in capfd.readouterr().err
+
+
 def flags(dims):
     return [f"--dim={symbol}={size}" for symbol, size in dims.items()]
 
 
 def run(model, feeds):
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options).run(None, feeds)
 
 
@@ -203,3 +209,38 @@ def test_an_old_opset_is_refused_with_the_remedy():
     result, _ = run_fit(model, "--ram", "1KiB")
     assert result.returncode == 1
     assert "version_converter" in result.stderr
+
+
+def test_a_bias_that_several_loops_share_lies_in_each():
+    """ONNX Runtime gives its blocked layout only to a convolution whose own graph has the bias."""
+    b = networks.Builder(0, 17)
+    x, bias = b.input("x", [1, 4, 96, 96]), b.constant(np.ones(32), np.float32)
+    for _ in range(2):
+        out, back = (
+            b.constant(b.numbers.normal(size=it), np.float32) for it in [(32, 4, 3, 3), (4, 32, 3, 3)]
+        )
+        x = b("Conv", b("Relu", b("Conv", x, out, b("Identity", bias), pads=[1] * 4)), back, pads=[1] * 4)
+        # It works across rows and columns, so it parts the loops.
+        x = b("Softmax", b("Softmax", x, axis=2), axis=3)
+    model = b.finish({x: 4})
+    fitted, report = check(model, 700_000, {})
+    bodies = [graph for graph in graphs(fitted.graph) if any(node.op_type == "Conv" for node in graph.node)]
+    assert len(bodies) == len(report["splits"]) == 2
+    for body in bodies:
+        first = next(node for node in body.node if node.op_type == "Conv")
+        assert first.input[2] in [it.name for it in body.initializer]
+
+
+def test_a_residual_network_with_fixed_sizes():
+    """Its last crop is smaller than the pieces around it, which the runtime must know."""
+    b = networks.Builder(0, 17)
+
+    def convolve(x, into, of):
+        return b("Conv", x, b.constant(b.numbers.normal(size=(into, of, 3, 3)) / 9, np.float32), pads=[1] * 4)
+
+    x = convolve(b.input("x", [1, 2, 64, 64]), 6, 2)
+    for _ in range(2):
+        x = b("Add", x, convolve(b("Relu", convolve(x, 48, 6)), 6, 48))
+    model = b.finish({b("Softmax", b("Softmax", x, axis=2), axis=3): 4})
+    for ram in sizes(model)[1:]:
+        check(model, ram, {})

@@ -161,7 +161,8 @@ impl Stage<'_> {
                     });
                     let bounds: Vec<_> = bounds.filter_map(|(axis, bounds)| Some((axis, bounds?))).collect();
                     let source = read(nodes, &names, from);
-                    names[to] = self.slice(nodes, source, &body.pieces[to], &bounds);
+                    names[to] =
+                        slice(nodes, source, &bounds, |nodes| self.context.piece(nodes, &body.pieces[to]));
                 }
                 Action::Run { .. } | Action::Keep(_) if self.split.inner.is_some() => {}
                 Action::Run { step, ref rules, ref inputs, ref outputs } => {
@@ -190,7 +191,10 @@ impl Stage<'_> {
                         .filter(|(_, at)| !at.is_proportional);
                     let bounds: Vec<_> =
                         spans.map(|(&span, at)| (span.axis, at.kept(&mut nodes.scopes, span))).collect();
-                    kept.push(self.slice(nodes, names[piece].clone(), &body.pieces[piece], &bounds));
+                    // It must not share the piece's symbols, or the runtime would give them one buffer.
+                    kept.push(slice(nodes, names[piece].clone(), &bounds, |nodes| {
+                        nodes.scopes.fresh("kept")
+                    }));
                 }
             }
         }
@@ -207,25 +211,24 @@ impl Stage<'_> {
         context.write_turn(nodes, turn, entries);
         body.results().map(|piece| context.read(nodes, piece.tensor)).collect()
     }
+}
 
-    /// `bounds` are a start and an end for each axis that is cut.
-    fn slice(
-        &self,
-        nodes: &mut Nodes,
-        source: String,
-        piece: &Piece,
-        bounds: &[(usize, [String; 2])],
-    ) -> String {
-        if bounds.is_empty() {
-            return source;
-        }
-        let [starts, ends] = [0, 1]
-            .map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
-        let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
-        let output = self.context.piece(nodes, piece);
-        nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
-        output
+/// `bounds` are a start and an end for each axis that is cut. `name` names the result, if there are any.
+fn slice(
+    nodes: &mut Nodes,
+    source: String,
+    bounds: &[(usize, [String; 2])],
+    name: impl FnOnce(&mut Nodes) -> String,
+) -> String {
+    if bounds.is_empty() {
+        return source;
     }
+    let [starts, ends] =
+        [0, 1].map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
+    let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
+    let output = name(nodes);
+    nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
+    output
 }
 
 /// How a result's pieces are collected: in a sequence, or where a loop cannot carry one, in a growing tensor.

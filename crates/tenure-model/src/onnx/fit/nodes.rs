@@ -1,10 +1,10 @@
 //! Writes the old nodes: as they were, or on pieces.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::message::{self, Message, NODE_INPUT, NODE_NAME, NODE_OUTPUT};
 use super::samples::Extent;
-use super::scopes::Scopes;
+use super::scopes::{MAIN, Scopes};
 use super::source::Source;
 use super::steps::states_shape;
 use super::windows::resized_axes;
@@ -19,6 +19,8 @@ pub struct Nodes<'a> {
     pub scopes: Scopes,
     /// The old tensors that the main graph makes as it did.
     pub made: HashSet<TensorId>,
+    /// The name of each stored bias's copy in each body.
+    pub biases: BTreeMap<(TensorId, usize), String>,
     file: &'a [u8],
     /// The main graph's nodes, as stored.
     records: Vec<Field<'a>>,
@@ -30,7 +32,14 @@ impl<'a> Nodes<'a> {
         let is_unused =
             |prefix: &String| source.graph.tensors.iter().all(|tensor| !tensor.name.starts_with(prefix));
         let prefix = (0..).map(|count| format!("fit{count}_")).find(is_unused).unwrap_or_default();
-        Self { source, scopes: Scopes::new(prefix), made: HashSet::new(), file, records }
+        Self {
+            source,
+            scopes: Scopes::new(prefix),
+            made: HashSet::new(),
+            biases: BTreeMap::new(),
+            file,
+            records,
+        }
     }
 
     /// A part of the old file, which is not copied until it is written.
@@ -43,6 +52,16 @@ impl<'a> Nodes<'a> {
     }
 
     pub fn read(&mut self, tensor: TensorId) -> String {
+        // Exporters store equal biases once, but a convolution whose bias lies outside its own graph loses
+        // the runtime's blocked layout.
+        if let Some(&stored) = self.source.biases.get(&tensor).filter(|_| self.scopes.current != MAIN) {
+            let key = (stored, self.scopes.current);
+            return self
+                .biases
+                .entry(key)
+                .or_insert_with(|| self.scopes.fresh(self.source.name(stored)))
+                .clone();
+        }
         self.scopes.note_read(tensor);
         self.source.name(tensor).into()
     }

@@ -37,6 +37,12 @@ pub fn rewrite(file: &[u8], source: &Source, network: &Network, entries: &[Entry
     let mut rest = Message::default();
     for field in graph.iter().filter(|field| field.number == GRAPH_INITIALIZER) {
         let tensor = id(field, TENSOR_NAME);
+        for (&(_, scope), name) in tensor.into_iter().flat_map(|it| nodes.biases.range((it, 0)..(it + 1, 0)))
+        {
+            // Of two names in a message, the last counts.
+            let copy = nodes.quote(field.bytes).bytes(TENSOR_NAME, name);
+            nodes.scopes.all[scope].initializers.push(copy);
+        }
         for scope in tensor.map_or(vec![MAIN], |tensor| homes(&nodes, &[tensor], is_small(source, tensor))) {
             nodes.made.extend(tensor.filter(|_| scope == MAIN));
             let initializer = nodes.quote(field.bytes);

@@ -22,6 +22,8 @@ pub struct Source<'a> {
     pub is_sure: Vec<bool>,
     /// By tensor: the first of those that element-wise operators give the same shape.
     pub families: Vec<TensorId>,
+    /// For each convolution's bias that is stored, or is the Identity of one that is: the stored tensor.
+    pub biases: HashMap<TensorId, TensorId>,
 }
 
 impl<'a> Source<'a> {
@@ -30,7 +32,9 @@ impl<'a> Source<'a> {
         let main = graph.tensors.iter().enumerate().filter(|(_, tensor)| tensor.subgraph == 0);
         let ids = main.map(|(id, tensor)| (tensor.name.clone(), id)).collect();
         let samples = Samples::new(model, options, &graph, values);
-        let mut source = Self { model, graph, samples, ids, is_sure: Vec::new(), families: Vec::new() };
+        let (is_sure, biases) = Default::default();
+        let mut source = Self { model, graph, samples, ids, is_sure, families: Vec::new(), biases };
+        source.biases = stored_biases(&source);
         (source.is_sure, source.families) = (sure_shapes(&source, options), families(&source));
         Ok(source)
     }
@@ -98,6 +102,26 @@ fn sure_shapes(source: &Source, options: &Options) -> Vec<bool> {
         }
     }
     is_sure
+}
+
+fn stored_biases(source: &Source) -> HashMap<TensorId, TensorId> {
+    let graph = &source.model.graph;
+    let stored = graph.initializers.iter().filter_map(|it| source.ids.get(it.name));
+    let mut origins: HashMap<_, _> = stored.map(|&tensor| (tensor, tensor)).collect();
+    // The caller may replace a stored tensor that is an input too.
+    for input in graph.inputs.iter().filter_map(|input| source.ids.get(input.name)) {
+        origins.remove(input);
+    }
+    let mut biases = HashMap::new();
+    for (index, operator) in source.operators().iter().enumerate() {
+        let origin = |input: TensorId| origins.get(&input).copied();
+        match (source.proto(index).kind, &source.inputs(index)[..], &operator.writes[..]) {
+            ("Identity", &[Some(input)], &[output]) => origins.extend(origin(input).map(|it| (output, it))),
+            ("Conv", &[_, _, Some(bias)], _) => biases.extend(origin(bias).map(|it| (bias, it))),
+            _ => {}
+        }
+    }
+    biases
 }
 
 fn families(source: &Source) -> Vec<TensorId> {
