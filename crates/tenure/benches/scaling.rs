@@ -6,7 +6,6 @@
 use std::hint::black_box;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -61,21 +60,18 @@ fn from_pool(pool: Pool) -> impl Fn(usize) -> tenure::Buffer + Clone {
     move |size| pool.allocate(size).expect("there is memory")
 }
 
-/// A bare address, as the hooks and C have. Its list takes an eighth of the room of a list of buffers.
-struct Address(NonNull<u8>);
+/// A block with no handle, as the hooks and C have. Its list is a quarter the size of a list of buffers.
+struct Address(&'static Pool, NonNull<u8>);
 
-static RAW: LazyLock<Pool> = LazyLock::new(new_pool);
-
-impl Address {
-    fn new(size: usize) -> Self {
-        Self(RAW.allocate_raw(size).expect("there is memory"))
-    }
+fn addresses_from(pool: Pool) -> impl Fn(usize) -> Address {
+    let pool = &*Box::leak(Box::new(pool));
+    move |size| Address(pool, pool.allocate_raw(size).expect("there is memory"))
 }
 
 impl Drop for Address {
     fn drop(&mut self) {
         // SAFETY: nothing else has the address.
-        unsafe { RAW.free_raw(self.0.as_ptr()) }.expect("it is live");
+        unsafe { self.0.free_raw(self.1.as_ptr()) }.expect("it is live");
     }
 }
 
@@ -129,7 +125,7 @@ fn main() {
     println!("\n| ns with {LIVE:?} live | {} of them change | all change |\n|---|---|---|", LIVE[0]);
     for (name, sizes) in [("small", small), ("large", large)] {
         by_live_blocks(&format!("tenure, {name}"), || from_pool(new_pool()), &sizes);
-        by_live_blocks("the same, as addresses", || Address::new, &sizes);
+        by_live_blocks("the same, as addresses", || addresses_from(new_pool()), &sizes);
         by_live_blocks(&format!("system, {name}"), || Vec::<u8>::with_capacity, &sizes);
     }
     // What the benchmark's own list of handles costs. The atomic stands for a lock, which waits for a miss.

@@ -20,7 +20,7 @@ def test_the_peak_is_exact_by_line_on_any_thread(profiled):
         del gone
         kept = next(generate())
         grown = np.empty(5, "u1")
-        grown.resize(70_003)  # resized
+        grown.resize(70_003, refcheck=False)  # resized
         small = list(map(np.empty, [1] * 80_000))  # small
         thread = threading.Thread(target=work)
         thread.start(), thread.join()

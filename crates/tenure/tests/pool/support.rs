@@ -63,7 +63,11 @@ pub fn in_own_process(environment: &[(&str, &str)], body: impl FnOnce()) -> Opti
         }
         return None;
     }
-    let output = Command::new(std::env::current_exe().unwrap())
+    // A test for another processor needs its emulator again.
+    let mut words =
+        std::env::var_os("TEST_EMULATOR").into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let output = Command::new(words.next().unwrap())
+        .args(words)
         .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
         .env(MARK, case)
         .envs(environment.iter().copied())
