@@ -1,4 +1,5 @@
 //! The manual's pages as documentation, so that `cargo test` runs their Rust examples.
+//! They run in this folder, so `models` is a link to the bundled ones.
 
 #[cfg(doctest)]
 macro_rules! pages {
