@@ -1,9 +1,10 @@
 """What a profile costs, beside Memray and torch.profiler: python benches/profiling.py [NAME ...]
 
 Each cell is the processor time and the peak RSS that profiling adds to the warm steps of a workload: to
-a run on tenure's pool for tenure, and to a plain run for the peers. Each figure is the least of three
-rounds, or of as many as ROUNDS says. WORKLOADS may name another file of workloads, which prints its
-`seconds` and `peak_rss` as JSON. PROFILERS may name fewer columns. Needs memray.
+a run on tenure's pool for tenure, and to a plain run for the peers. The two runs of a pair share one core
+at the same time, so that a noisy machine slows them alike. Each figure is the median of three pairs, or
+of as many as ROUNDS says. WORKLOADS may name another file of workloads, which prints its `seconds` and
+`peak_rss` as JSON. PROFILERS may name fewer columns. Needs memray.
 Run `scripts/python-env --release` first.
 """
 
@@ -14,8 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
+from statistics import median
+from subprocess import DEVNULL, PIPE
 
 import peers
 
@@ -39,13 +41,14 @@ def run_workload(name: str, under_torch_profiler: bool) -> None:
         os._exit(0)
 
 
-def measure(name: str, *words: str) -> peers.Figures:
-    command = [sys.executable, *words, name]
-    output = subprocess.check_output(
-        command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL
-    )
-    report = json.loads(output.splitlines()[-1])
-    return report["seconds"], (report.get("peak_rss") or report["peak_kib"] << 10) / 2**20
+def added(name: str, pair: tuple[tuple[str, ...], ...]) -> peers.Figures:
+    """What the second command takes beyond the first, in per cent of the time and in MiB."""
+    core, environment = max(os.sched_getaffinity(0)), os.environ | {"OMP_NUM_THREADS": "1"}
+    commands = [["taskset", "-c", str(core), sys.executable, *words, name] for words in pair]
+    runs = [subprocess.Popen(it, env=environment, stdout=PIPE, stderr=DEVNULL) for it in commands]
+    off, on = (json.loads(run.communicate()[0].splitlines()[-1]) for run in runs)
+    peaks = [report.get("peak_rss") or report["peak_kib"] << 10 for report in (off, on)]
+    return 100 * (on["seconds"] / off["seconds"] - 1), (peaks[1] - peaks[0]) / 2**20
 
 
 def compare(name: str, folder: str) -> dict[str, peers.Figures]:
@@ -56,11 +59,11 @@ def compare(name: str, folder: str) -> dict[str, peers.Figures]:
         # The import alone is not the profiler's cost, in a workload that does not use PyTorch.
         "torch.profiler": ((__file__, "--run-with-torch"), (__file__, "--run-torch-profiler")),
     }
-    rounds = defaultdict(list)
-    for words in [words for profiler in PROFILERS for words in pairs[profiler]] * ROUNDS:
-        rounds[words].append(measure(name, *words))
-    least = {profiler: [peers.least(rounds[words]) for words in pairs[profiler]] for profiler in PROFILERS}
-    return {name: (100 * (on[0] / off[0] - 1), on[1] - off[1]) for name, (off, on) in least.items()}
+    rounds = {profiler: [added(name, pairs[profiler]) for _ in range(ROUNDS)] for profiler in PROFILERS}
+    return {
+        profiler: (median(it[0] for it in found), median(it[1] for it in found))
+        for profiler, found in rounds.items()
+    }
 
 
 if __name__ == "__main__":

@@ -80,14 +80,7 @@ impl ModelPlan {
     /// # Errors
     /// If the alignment is not a power of two.
     pub fn layout(&self) -> Result<tenure_plan::Layout> {
-        match self.report.alignment {
-            alignment if alignment.is_power_of_two() => {
-                Ok(tenure_plan::Layout::from_plan(self.problem(), self.plan())?)
-            }
-            other => {
-                Err(Error::bad_input(format!("an arena's alignment must be a power of two, not {other}")))
-            }
-        }
+        Ok(tenure_plan::Layout::from_plan(self.problem(), self.plan())?)
     }
 
     /// Each operator's step, with its kind and its name or position.

@@ -60,8 +60,15 @@ impl Layout {
     /// A problem's buffers as activations in one block, with their names and indices.
     ///
     /// # Errors
-    /// If the plan is not valid for the problem.
+    /// If the plan is not valid for the problem, or an alignment is not a power of two.
     pub fn from_plan(problem: &Problem, plan: &Plan) -> Result<Self, Error> {
+        if let Some(odd) = problem.buffers().iter().position(|buffer| !buffer.alignment().is_power_of_two()) {
+            let alignment = problem.buffers()[odd].alignment();
+            return Err(Error::bad_input(
+                &[odd],
+                format!("an arena's alignment must be a power of two, not {alignment}"),
+            ));
+        }
         problem.verify(plan.offsets().to_vec())?;
         let sizes = || problem.buffers().iter().map(|buffer| buffer.size());
         let (tensors, total_bytes) = ((0..sizes().len()).collect(), sizes().fold(0, u64::saturating_add));

@@ -14,7 +14,8 @@ use crate::{Error, Pod, Pool, Request, Result};
 ///
 /// It reserves addresses for its greatest length, which costs no memory, and takes pages from the pool as
 /// it grows. So nothing is copied, the address never changes, and only the part in use counts against the
-/// pool's limit. A back end without [pages](crate::backend::Paging) gives all of the memory at the start.
+/// pool's limit. That needs a host pool with [pages](crate::backend::Paging), as the default is on Linux.
+/// Any other, or one that caches nothing, allocates the greatest length at the start.
 ///
 /// ```
 /// use tenure::{GrowableBuffer, PoolBuilder};

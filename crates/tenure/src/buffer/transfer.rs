@@ -54,8 +54,9 @@ impl Source<'_> {
         let (stream, size) = (default_stream(self.memory)?, bytes.len());
         self.memory.wait(Access::Read)?;
         // SAFETY: both are borrowed until the stream has run, and nothing is writing the source.
-        unsafe { stream.copy_raw(NonNull::from(bytes).cast(), self.address(), size) }?;
-        stream.synchronize()
+        let queued = unsafe { stream.copy_raw(NonNull::from(bytes).cast(), self.address(), size) };
+        // Even a copy that failed may have been queued in part.
+        queued.and(stream.synchronize())
     }
 }
 
@@ -204,8 +205,8 @@ impl Buffer {
         self.0.wait(Access::Write)?;
         // SAFETY: both are borrowed until the stream has run, and then every byte is written.
         unsafe {
-            stream.copy_raw(self.address(), NonNull::from(bytes).cast(), bytes.len())?;
-            stream.synchronize().map(|()| self.assume_initialised())
+            let queued = stream.copy_raw(self.address(), NonNull::from(bytes).cast(), bytes.len());
+            queued.and(stream.synchronize()).map(|()| self.assume_initialised())
         }
     }
 

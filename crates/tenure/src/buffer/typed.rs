@@ -11,7 +11,8 @@ use crate::{Error, Pod, Pool, Request, Result};
 
 /// Values in host or pinned memory, used as a slice. It is to a pool what `Box<[T]>` is to the heap.
 ///
-/// Each constructor fails if the pool has no room, or is a device's.
+/// Each constructor fails if the pool has no room, or is a device's. A forked child does not inherit
+/// pinned memory, and must not read it.
 ///
 /// ```
 /// use tenure::{HostBuffer, PoolBuilder};

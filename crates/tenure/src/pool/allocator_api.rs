@@ -11,23 +11,42 @@ use super::request::Request;
 
 type Block = Result<NonNull<[u8]>, AllocError>;
 
-fn request(layout: Layout) -> Request {
-    Request::new(layout.size()).align(layout.align())
+/// Collections never free an empty block, or free one that they made up. So it takes no memory.
+fn empty(layout: Layout) -> Block {
+    Ok(NonNull::slice_from_raw_parts(
+        NonNull::without_provenance(layout.align().try_into().or(Err(AllocError))?),
+        0,
+    ))
 }
 
-fn block(request: Request, start: crate::Result<NonNull<u8>>) -> Block {
-    start.map(|start| NonNull::slice_from_raw_parts(start, request.bytes)).or(Err(AllocError))
+fn request(layout: Layout, zeroed: bool) -> Request {
+    Request::new(layout.size()).align(layout.align()).zeroed(zeroed)
 }
 
-fn allocate(pool: &Pool, request: Request) -> Block {
-    if pool.place().is_host_visible() { block(request, pool.allocate_raw(request)) } else { Err(AllocError) }
+fn block(layout: Layout, start: crate::Result<NonNull<u8>>) -> Block {
+    start.map(|start| NonNull::slice_from_raw_parts(start, layout.size())).or(Err(AllocError))
+}
+
+#[inline]
+fn allocate(pool: &Pool, layout: Layout, zeroed: bool) -> Block {
+    match layout.size() {
+        0 => empty(layout),
+        _ if pool.place().is_host_visible() => block(layout, pool.allocate_raw(request(layout, zeroed))),
+        _ => Err(AllocError),
+    }
 }
 
 /// # Safety
-/// As for [`Pool::reallocate_raw`].
-unsafe fn reallocate(pool: &Pool, start: NonNull<u8>, request: Request) -> Block {
+/// The block has the `old` layout, and nothing uses it afterwards if this succeeds.
+unsafe fn reallocate(pool: &Pool, start: NonNull<u8>, [old, new]: [Layout; 2], zeroed: bool) -> Block {
     // SAFETY: the caller's promise is the same.
-    block(request, unsafe { pool.reallocate_raw(start.as_ptr(), request) })
+    unsafe {
+        if old.size() > 0 && new.size() > 0 {
+            return block(new, pool.reallocate_raw(start.as_ptr(), request(new, zeroed)));
+        }
+        pool.deallocate(start, old);
+    }
+    allocate(pool, new, zeroed)
 }
 
 /// A device's pool refuses every request. As with any allocator, a collection aborts when it is refused,
@@ -46,32 +65,34 @@ unsafe fn reallocate(pool: &Pool, start: NonNull<u8>, request: Request) -> Block
 unsafe impl Allocator for Pool {
     #[inline]
     fn allocate(&self, layout: Layout) -> Block {
-        allocate(self, request(layout))
+        allocate(self, layout, false)
     }
 
     #[inline]
     fn allocate_zeroed(&self, layout: Layout) -> Block {
-        allocate(self, request(layout).zeroed(true))
+        allocate(self, layout, true)
     }
 
     #[inline]
-    unsafe fn deallocate(&self, start: NonNull<u8>, _: Layout) {
-        // SAFETY: the caller gives up the block.
-        let _ = unsafe { self.free_raw(start.as_ptr()) };
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        if layout.size() > 0 {
+            // SAFETY: the caller gives up the block.
+            let _ = unsafe { self.free_raw(start.as_ptr()) };
+        }
     }
 
-    unsafe fn grow(&self, start: NonNull<u8>, _: Layout, new: Layout) -> Block {
+    unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
         // SAFETY: the caller gives up the block if this succeeds.
-        unsafe { reallocate(self, start, request(new)) }
+        unsafe { reallocate(self, start, [old, new], false) }
     }
 
-    unsafe fn grow_zeroed(&self, start: NonNull<u8>, _: Layout, new: Layout) -> Block {
+    unsafe fn grow_zeroed(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
         // SAFETY: as above.
-        unsafe { reallocate(self, start, request(new).zeroed(true)) }
+        unsafe { reallocate(self, start, [old, new], true) }
     }
 
-    unsafe fn shrink(&self, start: NonNull<u8>, _: Layout, new: Layout) -> Block {
+    unsafe fn shrink(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
         // SAFETY: as above.
-        unsafe { reallocate(self, start, request(new)) }
+        unsafe { reallocate(self, start, [old, new], false) }
     }
 }

@@ -267,6 +267,14 @@ impl Engine {
         }
     }
 
+    /// The same, with the calling thread's counts in the tally.
+    pub fn counted<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.counted(action),
+            Allocator::Ordered(ordered) => ordered.locked(action),
+        }
+    }
+
     /// The same, with every thread's cache emptied.
     fn drained<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
         match &self.allocator {

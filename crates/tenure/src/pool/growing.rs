@@ -94,7 +94,7 @@ impl Growing {
         if before > 0 {
             engine.trace.push(|| Event::Free { address });
         }
-        let outcome = engine.locked(|central| {
+        let outcome = engine.counted(|central| {
             let outcome = action(&mut self.annex, central);
             central.tally.resized(before, self.annex.committed());
             outcome

@@ -215,7 +215,10 @@ impl Space {
 
     /// Commits and uses a range of an [annex](super::Annex).
     pub(super) fn commit_outside(&mut self, range: Range<usize>) -> Result<(), Shortage> {
-        let bytes = range.len();
+        let (bytes, pressure) = (range.len(), self.pressure(range.len(), None, Effort::Grow));
+        // An ordinary block would have taken these pages.
+        let idle = self.retention.to_recycle(self.source().committed + bytes, pressure);
+        self.memory.release_idle(&mut self.extents, idle);
         if bytes > self.limit() - self.source().committed {
             return Err(Shortage::Limit(self.limit()));
         }

@@ -25,8 +25,9 @@ use crate::sys::panic::guarded;
 ///   before it has run.
 /// - A copy or a fill that succeeds writes exactly its target. Its addresses may be the host's, or lie
 ///   in any back end whose default stream has a queue of this type.
-/// - Once a wait or [`synchronize`](Self::synchronize) has failed, the work that it covers no longer
-///   touches the host's memory.
+/// - A copy from a device leaves initialised bytes, even if nothing has written its source.
+/// - Once a wait or [`synchronize`](Self::synchronize) has failed or panicked, the work that it covers no
+///   longer touches the host's memory.
 pub unsafe trait DeviceQueue: Send + Sync + 'static {
     /// A point in a queue of this type.
     type Event: DeviceEvent;
@@ -70,8 +71,8 @@ pub trait DeviceEvent: Send + Sync + 'static {
 }
 
 impl Stream {
-    /// A stream of the device with this number, for a back end outside the crate. The queue is dropped
-    /// once the stream's clones are gone and no memory depends on its work.
+    /// A stream of the device with this number, for a back end outside the crate. The queue and its events
+    /// may outlive the stream's clones, until the pools and buffers that it has used are dropped.
     pub fn from_queue(queue: impl DeviceQueue, device: u32) -> Self {
         Self::new(External(ManuallyDrop::new(queue)), device, Reach::Always)
     }

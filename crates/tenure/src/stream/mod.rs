@@ -60,7 +60,8 @@ impl Stream {
                 (Driver::Real(_), Some(Driver::Real(_))) => {
                     "the stream and the memory are of different drivers"
                 }
-                _ => "simulated streams work on simulated memory, and no others do",
+                (Driver::Real(_), _) => "the memory is simulated, or its back end has no streams",
+                _ => "simulated streams work only on simulated memory",
             }
             .into(),
         ))

@@ -57,3 +57,16 @@ fn zeroed_growth_is_zero_in_place_or_not() {
         }
     }
 }
+
+#[test]
+fn empty_blocks_take_nothing() {
+    let pool = host_pool();
+    let mut numbers = Vec::new_in(&pool);
+    for _ in 0..2 {
+        numbers.push(1u64);
+        numbers.clear();
+        numbers.shrink_to_fit();
+    }
+    drop(Box::new_in((), &pool));
+    assert_eq!((pool.stats().live_blocks, pool.stats().invalid_frees), (0, 0));
+}

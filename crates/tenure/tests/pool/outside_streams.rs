@@ -22,6 +22,7 @@ struct Backlog {
     waiting: VecDeque<Work>,
     done: usize,
     panics: bool,
+    copies_fail: bool,
 }
 
 #[derive(Clone)]
@@ -77,7 +78,12 @@ unsafe impl<const DRIVER: u8> DeviceQueue for Lazy<DRIVER> {
 
     unsafe fn copy(&self, to: NonNull<u8>, from: NonNull<u8>, bytes: usize) -> io::Result<()> {
         let [to, from] = [to, from].map(|address| address.as_ptr().expose_provenance());
-        self.push(move || unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) })
+        self.push(move || unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) })?;
+        if self.0.lock().unwrap().copies_fail {
+            Err(io::Error::other("it is queued all the same"))
+        } else {
+            Ok(())
+        }
     }
 
     unsafe fn fill(&self, at: NonNull<u8>, word: &[u8], count: usize) -> io::Result<()> {
@@ -103,7 +109,8 @@ unsafe impl Backend for Accelerator {
     }
 
     fn acquire(&self, layout: Layout) -> io::Result<NonNull<u8>> {
-        self.0.acquire(layout)
+        // Unlike a device's, the heap's fresh bytes may not be read.
+        self.0.acquire_zeroed(layout)
     }
 
     unsafe fn release(&self, region: NonNull<u8>, layout: Layout) {
@@ -192,4 +199,13 @@ fn streams_of_other_drivers_are_refused() {
         assert!(matches!(other.fill(&mut x, 0u8), Err(Error::Mismatch(_))));
         assert!(matches!(pool.allocate_on(MIB, &other), Err(Error::Mismatch(_))));
     }
+}
+
+#[test]
+fn a_copy_that_fails_leaves_no_work_on_borrowed_memory() {
+    let (queue, default) = stream();
+    let mut x = Pool::builder(Accelerator(Heap::new(), default)).build().unwrap().allocate(100).unwrap();
+    queue.0.lock().unwrap().copies_fail = true;
+    assert!(x.upload(&[1u8; 100]).is_err() && !queue.is_behind());
+    assert!(x.download(&mut [0u8; 100]).is_err() && !queue.is_behind());
 }

@@ -111,3 +111,18 @@ fn a_growable_buffer_is_in_the_trace() {
     recording.finish().unwrap();
     assert_eq!(Trace::open(file.path()).unwrap().peak_live_bytes, 5 * MIB as u64);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_growable_buffer_takes_the_place_of_idle_memory() {
+    let pool = PoolBuilder::default().decay(None).build().unwrap();
+    (0..3).for_each(|_| drop(pool.allocate(100 * MIB).unwrap()));
+    assert_eq!(pool.stats().reserved_bytes, 100 * MIB);
+    drop(pool.allocate(100 * KIB).unwrap());
+    pool.reset_peaks();
+    drop(pool.allocate(100 * KIB).unwrap());
+    let mut cache = GrowableBuffer::<u8>::new(&pool, GIB).unwrap();
+    cache.resize(90 * MIB, 1).unwrap();
+    let stats = pool.stats();
+    assert!(stats.reserved_bytes <= 110 * MIB && stats.peak_live_bytes == 90 * MIB, "{stats:?}");
+}

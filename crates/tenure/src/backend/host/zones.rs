@@ -24,8 +24,10 @@ impl Zone {
         let anchor = anchor().filter(|_| bytes as u64 <= STRIDE / 2)? as u64;
         // This keeps the kernel's randomness in the addresses.
         let offset = (anchor % (STRIDE / 4)) as usize / PAGE * PAGE + PAGE;
+        // Growable buffers are many and smaller, and must leave some for pools.
+        let zones = if (bytes as u64) < STRIDE / 2 { ZONES / 2 } else { ZONES };
         let markers =
-            (1..=anchor / 2 / STRIDE).rev().take(ZONES as usize).map(|zone| (zone * STRIDE) as usize);
+            (1..=anchor / 2 / STRIDE).rev().take(zones as usize).map(|zone| (zone * STRIDE) as usize);
         for marker in markers {
             if syscalls::map_unless_taken(marker..marker + base_page(), libc::PROT_NONE).is_ok() {
                 return Some(Self { marker, start: marker + offset });

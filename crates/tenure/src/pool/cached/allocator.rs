@@ -112,8 +112,13 @@ impl Cached {
 
     /// See [`Central::resize`].
     pub fn resize(&self, claimed: (Block, Kind), bytes: usize, keep: usize) -> Option<(Kind, usize)> {
+        self.counted(|central| central.resize(claimed, bytes, keep, &self.sizing))
+    }
+
+    /// Runs an action under the pool's lock, with the calling thread's counts in the tally.
+    pub fn counted<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
         let mut cache = self.shards.mine();
-        self.central_for(&mut cache).resize(claimed, bytes, keep, &self.sizing)
+        action(&mut self.central_for(&mut cache))
     }
 
     /// Takes the pool's lock, and brings a cache's counts along.

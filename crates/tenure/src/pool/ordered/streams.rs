@@ -136,7 +136,7 @@ impl Streams {
     pub fn note_suspects(&mut self, stream: StreamId) {
         let own = self.fence(stream).timeline.id;
         let Some(main) = self.main.as_ref().filter(|main| main.id != own) else { return };
-        let others = self.members.iter().filter(|it| it.users > 0).map(|it| &it.fence.timeline);
+        let others = self.members.iter().filter(|it| !it.is_sealed).map(|it| &it.fence.timeline);
         let others = others.filter(|it| it.id != own && it.id != main.id && !it.is_transient);
         let newest: Vec<_> = others.chain([main]).map(Timeline::fence).collect();
         let suspects = &mut self.member_mut(stream).suspects;
