@@ -12,9 +12,12 @@ use crate::space::{DECAY_TICKS, is_worth_a_thread};
 /// How soon the thread notices that its pool is gone.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// Idle pages are offered to the system after one or two of these. The rest of a process can fault in
-/// only tens of megabytes meanwhile.
-const OFFER_INTERVAL: Duration = Duration::from_millis(5);
+/// How often idle pages make way for the rest of the process, which can fault in only tens of megabytes
+/// meanwhile.
+const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+/// Idle pages are offered to the system after one or two of these. Each offer interrupts the program's
+/// threads, and a loop takes most pages back sooner.
+const OFFER_INTERVAL: Duration = Duration::from_millis(100);
 /// Where offers are slow, as for base pages, they pause this many times as long as they took.
 const OFFER_PAUSE: u32 = 10;
 
@@ -27,6 +30,7 @@ pub(super) struct Background {
     tick: Duration,
     /// When each job is due. `None` is never.
     decay_due: Option<Instant>,
+    watch_due: Instant,
     offer_due: Instant,
     promotion: Option<Promotion>,
 }
@@ -66,7 +70,7 @@ impl Background {
         let (now, interval) = (Instant::now(), SWEEP_INTERVALS[0]);
         let promotion =
             promotes.then_some(Promotion { due: now + interval, address: 0, interval, acquires: 0 });
-        Self { tick, decay_due: now.checked_add(tick), offer_due: now, promotion }
+        Self { tick, decay_due: now.checked_add(tick), watch_due: now, offer_due: now, promotion }
     }
 
     /// Does what is due, and returns when to come back.
@@ -77,22 +81,27 @@ impl Background {
         }
         let mut dues = [self.decay_due, None, None];
         if let Some(residency) = engine.backend.paging().and_then(Paging::residency) {
-            dues[1] = self.offer(engine);
+            dues[1] = self.watch(engine);
             dues[2] = self.promotion.as_mut().map(|promotion| promotion.step(engine, residency));
         }
         dues.into_iter().flatten().fold(Instant::now() + LONGEST_SLEEP, Instant::min)
     }
 
-    /// `None` if there is nothing to offer, and the pool will wake the thread when there is.
-    fn offer(&mut self, engine: &Engine) -> Option<Instant> {
-        if self.offer_due <= Instant::now() {
-            let took = engine.locked(|central| {
+    /// `None` if there are no idle pages, and the pool will wake the thread when there are.
+    fn watch(&mut self, engine: &Engine) -> Option<Instant> {
+        if self.watch_due <= Instant::now() {
+            let has_idle_pages = engine.locked(|central| {
+                central.space.make_way();
                 let start = Instant::now();
-                central.offer_idle_or_set_alarm().then(|| start.elapsed())
-            })?;
-            self.offer_due = Instant::now() + OFFER_INTERVAL.max(took * OFFER_PAUSE);
+                if self.offer_due <= start {
+                    central.space.offer_idle();
+                    self.offer_due = Instant::now() + OFFER_INTERVAL.max(start.elapsed() * OFFER_PAUSE);
+                }
+                central.has_idle_pages_or_sets_alarm()
+            });
+            self.watch_due = has_idle_pages.then(Instant::now)? + WATCH_INTERVAL;
         }
-        Some(self.offer_due)
+        Some(self.watch_due)
     }
 }
 

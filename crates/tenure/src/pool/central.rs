@@ -126,10 +126,8 @@ impl Central {
         }
     }
 
-    /// Offers idle pages to the system. If there are too few, it returns false, and a later free unparks
-    /// the calling thread.
-    pub fn offer_idle_or_set_alarm(&mut self) -> bool {
-        self.space.offer_idle();
+    /// Whether enough pages are idle to be worth watching. If not, a later free unparks the calling thread.
+    pub fn has_idle_pages_or_sets_alarm(&mut self) -> bool {
         self.alarm = (!self.space.has_pages_to_offer()).then(thread::current);
         self.alarm.is_none()
     }

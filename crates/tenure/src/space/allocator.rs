@@ -279,15 +279,18 @@ impl Space {
         self.page().is_some() && self.extents.whole_bytes(ListId::IDLE) > LEAST_TO_OFFER
     }
 
-    /// Makes way for the rest of the process, and offers the system the pages that have been idle since
-    /// the last call.
-    pub fn offer_idle(&mut self) {
+    /// Releases idle pages for the sake of the rest of the process.
+    pub fn make_way(&mut self) {
         let (Some(page), Some(residency)) = (self.page(), self.source().residency()) else { return };
         let (process_peak, peak_committed) = (residency.process_peak(), self.source().peak_committed);
         let displaced = self.retention.displaced(process_peak, peak_committed, page);
         self.memory.release_idle(&mut self.extents, displaced);
         self.heed_address_limit();
         self.release_surplus();
+    }
+
+    /// Offers the system the pages that have been idle since the last call.
+    pub fn offer_idle(&mut self) {
         if let Some(pages) = self.memory.pages() {
             pages.offer_idle(&self.extents);
         }
