@@ -69,4 +69,4 @@ def test_cpp_builds_through_find_package_and_plans_a_model(prefix, examples):
         assert cause in run(f"build/model {arguments}", status=1, cwd=examples)
     # The arena fits, and the vector does not.
     tight = os.environ | {"TENURE_LIMIT": "9MiB"}
-    assert "limit is 9.0 MiB" in run("build/model m.onnx y batch 4096", status=1, cwd=examples, env=tight)
+    assert "limit is 9.00 MiB" in run("build/model m.onnx y batch 4096", status=1, cwd=examples, env=tight)

@@ -23,7 +23,7 @@ scores = layer(torch.ones(4096, 512))
 try:
     torch.empty(1 << 30)
 except RuntimeError as error:
-    assert "limit is 1.0 GiB" in str(error)
+    assert "limit is 1.00 GiB" in str(error)
 else:
     raise AssertionError("the exception did not get through")
 """

@@ -58,7 +58,8 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
             97..99 => {
                 space.tick();
                 space.decay(0);
-                (space.make_way(), space.offer_idle()).1;
+                space.make_way();
+                space.offer_idle();
             }
             _ => space.trim(),
         }
