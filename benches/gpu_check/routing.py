@@ -114,19 +114,26 @@ def capture_beside_a_trim() -> None:
     def meddle() -> None:
         with torch.cuda.stream(side):
             spare.clear()
+        before = pool.stats().reserved_bytes
         pool.trim()
-        pool.limit = "64MiB"
-        raised(tenure.OutOfMemoryError, lambda: pool.allocate(63 * MIB))
+        # The side stream's block may stay, since the capturing stream cannot be asked whether it is in use.
+        pool.limit = pool.stats().reserved_bytes
+        assert pool.stats().reserved_bytes <= before - 64 * MIB
+        raised(tenure.OutOfMemoryError, lambda: pool.allocate(pool.stats().reserved_bytes - MIB))
 
     with torch.cuda.stream(side):
         spare = [empty(100 * MIB)]
     spare[0].record_stream(torch.cuda.default_stream())
+    spare.append(empty(100 * MIB))
+    spare[1].record_stream(side)
     with torch.cuda.graph(captured), ThreadPoolExecutor() as other:
         temporary = source.clone()
         other.submit(meddle).result()
         result.copy_(temporary)
     captured.replay()
     assert holds(result, 5)
+    pool.trim()
+    assert pool.stats().reserved_bytes < 64 * MIB
 
 
 def sharing() -> None:

@@ -18,6 +18,10 @@ pub struct ModelPlan {
     options: Options,
 }
 
+// Its options hold no callback of the caller's.
+impl std::panic::UnwindSafe for ModelPlan {}
+impl std::panic::RefUnwindSafe for ModelPlan {}
+
 /// The result of [`ModelPlan::embed`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
