@@ -231,9 +231,7 @@ fn calls_that_never_end_or_multiply_are_refused() {
 #[test]
 fn damaged_models_that_are_worth_fitting() {
     let classifier = include_bytes!("../../../models/classifier.tflite");
-    // Its tables come first, and the weights last.
-    let (tables, weights) = classifier.split_at(classifier.len() / 5);
-    fuzz(|random| [&damaged(random, tables), weights].concat(), 40);
+    fuzz(|random| damaged(random, classifier), 60);
 
     let convolve = |from, to| onnx::node("Conv", from, to, &[onnx::ints("pads", &[1; 4])]);
     let filter = onnx::model(&[
