@@ -122,6 +122,12 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphDestroy(CUgraph graph) {
+    CALL;
+    delete graph;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     CALL;
     *graph = std::exchange(queue_of(stream)->capturing, nullptr);

@@ -78,8 +78,8 @@ macro_rules! functions {
 
         impl Api {
             /// # Safety
-            /// The library is the driver.
-            pub unsafe fn load(library: &'static Library) -> Result<Self, libloading::Error> {
+            /// The library is the driver, and stays loaded.
+            pub unsafe fn load(library: &Library) -> Result<Self, libloading::Error> {
                 // SAFETY: each function has the signature that is declared for its name.
                 Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }?,)* })
             }

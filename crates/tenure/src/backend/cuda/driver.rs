@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use libloading::Library;
@@ -33,7 +34,7 @@ macro_rules! query {
 pub(super) use query;
 
 pub(super) struct Driver {
-    pub library: &'static Library,
+    pub library: ManuallyDrop<Library>,
     pub api: Api,
     pub device_count: u32,
     process: Process,
@@ -50,9 +51,9 @@ impl Driver {
     fn load() -> Result<Self> {
         // SAFETY: the library is NVIDIA's, so its functions are those of `cuda.h`.
         unsafe {
-            let library = &*Box::leak(Box::new(Library::new(LIBRARY).map_err(unusable)?));
-            check_version(library)?;
-            let api = Api::load(library).map_err(unusable)?;
+            let library = ManuallyDrop::new(Library::new(LIBRARY).map_err(unusable)?);
+            check_version(&library)?;
+            let api = Api::load(&library).map_err(unusable)?;
             let driver = Self { library, api, device_count: 0, process: Process::current() };
             let count = match (driver.api.cuInit)(0) {
                 CUDA_ERROR_STUB_LIBRARY => return Err(stub()),

@@ -130,6 +130,7 @@ fn during_a_capture(handle: *mut c_void, action: impl FnOnce() + Send) {
     scope(|scope| drop(scope.spawn(action)));
     let mut graph = 0usize;
     succeed("cuStreamEndCapture", [handle.addr(), (&raw mut graph).expose_provenance()]);
+    succeed("cuGraphDestroy", [graph]);
 }
 
 #[test]

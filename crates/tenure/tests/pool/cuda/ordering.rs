@@ -189,6 +189,7 @@ fn a_capture_is_refused_and_left_intact() {
         std::thread::scope(|scope| scope.spawn(grow).join().unwrap());
         let mut graph = 0usize;
         succeed("cuStreamEndCapture", [captured.handle().addr(), (&raw mut graph).expose_provenance()]);
+        succeed("cuGraphDestroy", [graph]);
         drop(pool.allocate_on(MIB, &captured).unwrap());
         pool.trim();
         assert_eq!(pool.stats().reserved_bytes, 0);
