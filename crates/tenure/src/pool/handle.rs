@@ -15,6 +15,8 @@ use crate::{Error, Place, Result, Shortage, Stream};
 /// Everything goes back to the back end once the handles and the buffers are all dropped, in any order.
 #[derive(Clone)]
 pub struct Pool {
+    /// The owner's engine, one load nearer. It is dropped first, so the owner's reference is the last.
+    engine: Arc<Engine>,
     owner: Arc<Owner>,
 }
 
@@ -23,12 +25,12 @@ impl Pool {
         let place = config.place;
         let engine = Engine::new(backend, config, Background::start);
         let engine = engine.ok_or_else(|| Stats::default().out_of_memory(place, 0, Shortage::Records))?;
-        Ok(Self { owner: Arc::new(Owner::new(engine)) })
+        Ok(Self { owner: Arc::new(Owner::new(engine.clone())), engine })
     }
 
     #[inline]
     pub(super) fn engine(&self) -> &Engine {
-        &self.owner.engine
+        &self.engine
     }
 
     #[inline]

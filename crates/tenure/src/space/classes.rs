@@ -11,16 +11,6 @@ pub(crate) const SLOTS: usize = 64;
 /// Slabs shrink to this, where whole granules allow it, so that a class in light use holds little.
 const SLAB_BYTES: usize = 16 << 10;
 
-const SIZES: [u16; CLASSES] = {
-    let (mut sizes, mut class) = ([0; CLASSES], 0usize);
-    while class < CLASSES {
-        let dropped = (class / 8).saturating_sub(1);
-        sizes[class] = ((class - dropped * 8 + 1) << dropped) as u16 * 64;
-        class += 1;
-    }
-    sizes
-};
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Class(pub u8);
 
@@ -39,9 +29,11 @@ impl Class {
         self.0 as usize % CLASSES
     }
 
+    /// A table would be slower, since a program evicts it from the processor's cache between calls.
     #[inline]
     pub const fn size(self) -> usize {
-        SIZES[self.index()] as usize
+        let dropped = (self.index() / 8).saturating_sub(1);
+        ((self.index() - dropped * 8 + 1) << dropped) * 64
     }
 
     /// The slots fill whole granules exactly.
@@ -59,7 +51,7 @@ impl Class {
         const RECIPROCALS: [u32; CLASSES] = {
             let (mut table, mut class) = ([0; CLASSES], 0);
             while class < CLASSES {
-                table[class] = u32::MAX / SIZES[class] as u32 + 1;
+                table[class] = u32::MAX / Class(class as u8).size() as u32 + 1;
                 class += 1;
             }
             table

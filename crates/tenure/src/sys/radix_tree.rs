@@ -2,8 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize};
 
 const BITS: u32 = 12;
 const FAN: usize = 1 << BITS;
@@ -21,22 +21,42 @@ unsafe impl Zeroed for AtomicU64 {}
 unsafe impl<T: Zeroed> Zeroed for Node<T> {}
 
 /// 2^36 entries in three levels. An entry exists once it or a neighbour is made, and starts as zero.
-pub(crate) struct RadixTree<T: Zeroed>(Node<Node<Node<T>>>);
+pub(crate) struct RadixTree<T: Zeroed> {
+    root: Node<Branch<T>>,
+    /// The first branch to be made lies outside the root. It usually has every entry, so a look-up then
+    /// misses the processor's cache once less.
+    first: Branch<T>,
+    first_key: AtomicUsize,
+}
+
+type Branch<T> = Node<Node<T>>;
+const NO_KEY: usize = usize::MAX;
 
 impl<T: Zeroed> RadixTree<T> {
     pub fn new() -> Self {
-        Self(Node(AtomicPtr::default()))
+        Self { root: Node(AtomicPtr::default()), first: Node(AtomicPtr::default()), first_key: NO_KEY.into() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        Some(&self.0.get()?.get(index >> (2 * BITS))?.get()?[(index >> BITS) % FAN].get()?[index % FAN])
+        let key = index >> (2 * BITS);
+        let branch =
+            if key == self.first_key.load(Relaxed) { &self.first } else { self.root.get()?.get(key)? };
+        Some(&branch.get()?[(index >> BITS) % FAN].get()?[index % FAN])
     }
 
     /// `None` if the index is too large, or the system has no memory.
     #[inline]
     pub fn make(&self, index: usize) -> Option<&T> {
-        Some(&self.0.make()?.get(index >> (2 * BITS))?.make()?[(index >> BITS) % FAN].make()?[index % FAN])
+        self.get(index).or_else(|| self.add(index))
+    }
+
+    #[cold]
+    fn add(&self, index: usize) -> Option<&T> {
+        let key = Some(index >> (2 * BITS)).filter(|&key| key < FAN)?;
+        let first_key = self.first_key.compare_exchange(NO_KEY, key, Relaxed, Relaxed).err().unwrap_or(key);
+        let branch = if key == first_key { &self.first } else { &self.root.make()?[key] };
+        Some(&branch.make()?[(index >> BITS) % FAN].make()?[index % FAN])
     }
 }
 
@@ -57,12 +77,10 @@ impl<T: Zeroed> Node<T> {
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
-    #[inline]
     fn make(&self) -> Option<&[T; FAN]> {
         self.get().or_else(|| self.publish())
     }
 
-    #[cold]
     fn publish(&self) -> Option<&[T; FAN]> {
         // SAFETY: the layout is not empty.
         let array = unsafe { System.alloc_zeroed(Self::LAYOUT) };
@@ -83,5 +101,22 @@ impl<T: Zeroed> Drop for Node<T> {
                 System.dealloc(array.cast(), Self::LAYOUT);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_in_the_first_branch_and_in_others_stay_apart() {
+        let (tree, branch) = (RadixTree::<AtomicU64>::new(), FAN * FAN);
+        let indices = [5 * branch + 7, 7, 5 * branch + FAN + 7, 6 * branch + 7];
+        for index in indices {
+            assert!(tree.get(index).is_none());
+            tree.make(index).unwrap().store(index as u64, Relaxed);
+        }
+        assert_eq!(indices.map(|index| tree.get(index).unwrap().load(Relaxed) as usize), indices);
+        assert!(tree.make(usize::MAX).is_none() || usize::BITS < 64);
     }
 }

@@ -37,7 +37,9 @@ impl Key {
     }
 }
 
+/// In this order, a bin with few blocks is one cache line.
 #[derive(Clone)]
+#[repr(C, align(64))]
 struct Bin {
     size: usize,
     len: usize,
