@@ -12,9 +12,6 @@ use crate::space::{DECAY_TICKS, is_worth_a_thread};
 /// How soon the thread notices that its pool is gone.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// How often idle pages make way for the rest of the process, which can fault in only tens of megabytes
-/// meanwhile.
-const WATCH_INTERVAL: Duration = Duration::from_millis(5);
 /// Idle pages are offered to the system after one or two of these. Each offer interrupts the program's
 /// threads, and a loop takes most pages back sooner.
 const OFFER_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,6 +20,8 @@ const OFFER_PAUSE: u32 = 10;
 
 /// A promotion copies a page, so it pauses this many times as long as it took.
 const PROMOTION_PAUSE: u32 = 50;
+/// The same in a pool that is still releasing memory, and may soon split the page again.
+const UNSETTLED_PROMOTION_PAUSE: u32 = 250;
 /// The time between sweeps for pages to promote. It doubles while the pool does not grow.
 const SWEEP_INTERVALS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
 
@@ -42,6 +41,8 @@ struct Promotion {
     interval: Duration,
     /// The pool's calls for memory, at the end of the last sweep.
     acquires: u64,
+    /// Its calls to release memory, at the last step.
+    releases: u64,
 }
 
 impl Background {
@@ -68,8 +69,13 @@ impl Background {
 
     fn new(tick: Duration, promotes: bool) -> Self {
         let (now, interval) = (Instant::now(), SWEEP_INTERVALS[0]);
-        let promotion =
-            promotes.then_some(Promotion { due: now + interval, address: 0, interval, acquires: 0 });
+        let promotion = promotes.then_some(Promotion {
+            due: now + interval,
+            address: 0,
+            interval,
+            acquires: 0,
+            releases: 0,
+        });
         Self { tick, decay_due: now.checked_add(tick), watch_due: now, offer_due: now, promotion }
     }
 
@@ -90,16 +96,16 @@ impl Background {
     /// `None` if there are no idle pages, and the pool will wake the thread when there are.
     fn watch(&mut self, engine: &Engine) -> Option<Instant> {
         if self.watch_due <= Instant::now() {
-            let has_idle_pages = engine.locked(|central| {
-                central.space.make_way();
+            let interval = engine.locked(|central| {
+                let interval = central.space.make_way();
                 let start = Instant::now();
                 if self.offer_due <= start {
                     central.space.offer_idle();
                     self.offer_due = Instant::now() + OFFER_INTERVAL.max(start.elapsed() * OFFER_PAUSE);
                 }
-                central.has_idle_pages_or_sets_alarm()
+                interval.filter(|_| central.has_idle_pages_or_sets_alarm())
             });
-            self.watch_due = has_idle_pages.then(Instant::now)? + WATCH_INTERVAL;
+            self.watch_due = Instant::now() + interval?.min(OFFER_INTERVAL);
         }
         Some(self.watch_due)
     }
@@ -113,10 +119,13 @@ impl Promotion {
             return self.due;
         }
         let next = residency.promote(self.address);
-        self.address = next.unwrap_or(0);
-        self.due = Instant::now() + start.elapsed() * PROMOTION_PAUSE;
+        let took = start.elapsed();
+        let (acquires, releases) =
+            engine.locked(|central| (central.space.source().acquires, central.space.source().releases));
+        let pause = if releases == self.releases { PROMOTION_PAUSE } else { UNSETTLED_PROMOTION_PAUSE };
+        (self.address, self.releases, self.due) =
+            (next.unwrap_or(0), releases, Instant::now() + took * pause);
         if next.is_none() {
-            let acquires = engine.locked(|central| central.space.source().acquires);
             let [least, most] = SWEEP_INTERVALS;
             self.interval = if acquires == self.acquires { most.min(self.interval * 2) } else { least };
             (self.acquires, self.due) = (acquires, self.due + self.interval);

@@ -5,13 +5,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::census::Census;
 use super::demand::{Demand, Effort, Placement};
 use super::extents::{ExtentId, Extents, ListId};
 use super::memory::{Memory, Supply};
 use super::paged::purge;
-use super::retention::{LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit};
+use super::retention::{
+    LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit, watch_interval,
+};
 use super::source::Source;
 use crate::Shortage;
 use crate::backend::Backend;
@@ -228,6 +231,7 @@ impl Space {
         Ok(())
     }
 
+    /// Ends the use of bytes of an annex, which the source has given back.
     pub(super) fn note_release_outside(&mut self, bytes: usize) {
         self.used -= bytes;
     }
@@ -279,14 +283,15 @@ impl Space {
         self.page().is_some() && self.extents.whole_bytes(ListId::IDLE) > LEAST_TO_OFFER
     }
 
-    /// Releases idle pages for the sake of the rest of the process.
-    pub fn make_way(&mut self) {
-        let (Some(page), Some(residency)) = (self.page(), self.source().residency()) else { return };
+    /// Releases idle pages for the sake of the rest of the process. Returns how soon to call again.
+    pub fn make_way(&mut self) -> Option<Duration> {
+        let (page, residency) = (self.page()?, self.source().residency()?);
         let (process_peak, peak_committed) = (residency.process_peak(), self.source().peak_committed);
         let displaced = self.retention.displaced(process_peak, peak_committed, page);
         self.memory.release_idle(&mut self.extents, displaced);
         self.heed_address_limit();
         self.release_surplus();
+        Some(watch_interval(process_peak))
     }
 
     /// Offers the system the pages that have been idle since the last call.

@@ -1,6 +1,6 @@
 //! What to keep and what to release. Numbers go in and bytes come out; nothing here touches memory.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::demand::Effort;
 
@@ -73,6 +73,16 @@ const LEAST_ADDRESS_LIMIT_FOR_A_THREAD: usize = 2 << 30;
 
 pub(crate) fn is_worth_a_thread(address_limit: Option<usize>) -> bool {
     address_limit.is_none_or(|limit| limit >= LEAST_ADDRESS_LIMIT_FOR_A_THREAD)
+}
+
+/// What the rest of the process may add to its peak before idle pages make way for it.
+const UNWATCHED: Margin = Margin { share: 16, bytes: 8 << 20 };
+/// About the most bytes that a thread faults in each millisecond.
+const FAULT_RATE: usize = 2 << 20;
+
+/// How soon to look again whether idle pages should make way. Each look wakes a thread.
+pub(super) fn watch_interval(process_peak: usize) -> Duration {
+    Duration::from_millis((UNWATCHED.of(process_peak) / FAULT_RATE) as u64)
 }
 
 /// A loop may move the same pages on every step. Each this many bytes that churn earn one above the
