@@ -7,7 +7,6 @@ from tenure import _exits, _hooks, _native
 from tenure._warning import warn
 
 VARIABLE = "TENURE_PROFILE"
-MAGIC = b"\x89tenure profile\n"
 
 _follows_forks = False
 
@@ -21,10 +20,6 @@ def start(path: str, is_first: bool) -> None:
         warn(f"cannot write {path}: a profile must be a regular file; the job goes on without one")
         os.environ.pop(VARIABLE, None)
         return
-    if is_first and os.path.exists(path):
-        with open(path, "rb") as file:
-            if not MAGIC.startswith(file.read(len(MAGIC))):
-                raise FileExistsError(f"cannot write {path}: it exists, and is not a profile")
     rank = os.environ.get("RANK", "")
     command = " ".join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
     _native.start_profile(

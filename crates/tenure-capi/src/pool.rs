@@ -93,11 +93,7 @@ pub extern "C" fn tenure_pool_size_of(
     address: *const c_void,
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> tenure_status {
-    status(|| {
-        let size = required(pool)?.0.size_of(address.cast()).ok_or(Error::UnknownAddress(address.addr()))?;
-        required(bytes)?.write(size);
-        Ok(())
-    })
+    give_size(pool, address, bytes, Pool::size_of)
 }
 
 /// Gives the bytes that the pool set aside for that block. Only those that were asked for may be used.
@@ -107,9 +103,19 @@ pub extern "C" fn tenure_pool_allocated_size_of(
     address: *const c_void,
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> tenure_status {
+    give_size(pool, address, bytes, Pool::allocated_size_of)
+}
+
+fn give_size(
+    pool: Option<&tenure_pool>,
+    address: *const c_void,
+    bytes: Option<&mut MaybeUninit<usize>>,
+    size_of: fn(&Pool, *const u8) -> Option<usize>,
+) -> tenure_status {
     status(|| {
-        let size = required(pool)?.0.allocated_size_of(address.cast());
-        required(bytes)?.write(size.ok_or(Error::UnknownAddress(address.addr()))?);
+        let size =
+            size_of(&required(pool)?.0, address.cast()).ok_or(Error::UnknownAddress(address.addr()))?;
+        required(bytes)?.write(size);
         Ok(())
     })
 }

@@ -1,7 +1,7 @@
 //! The files of a job: the first process's, and beside it a folder with one for each other process.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use tenure_profile::{Identity, Process, Record, file};
@@ -19,18 +19,25 @@ pub struct Files {
 }
 
 impl Files {
-    /// The first process removes what an earlier job left.
-    pub fn new(profile: &Path, identity: &Identity, is_first: bool) -> Self {
+    /// The first process removes what an earlier job left, and refuses to replace any other file.
+    pub fn new(profile: &Path, identity: &Identity, is_first: bool) -> io::Result<Self> {
         // A link goes on pointing to the file.
         let profile = fs::canonicalize(profile).unwrap_or_else(|_| profile.to_owned());
         if !is_first {
             let own = file::parts_of(&profile).join(format!("{}-{}.profile", identity.pid, identity.start));
-            return Self { profile, own };
+            return Ok(Self { profile, own });
+        }
+        let mut start = Vec::new();
+        if profile.exists() {
+            File::open(&profile)?.take(file::MAGIC.len() as u64).read_to_end(&mut start)?;
+        }
+        if !file::MAGIC.starts_with(&start) {
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, "it exists, and is not a profile"));
         }
         let files = Self { own: profile.clone(), profile };
         let _ = fs::remove_file(&files.profile);
         files.remove_parts(file::parts(&files.profile).iter().filter(|part| !is_running(part)));
-        files
+        Ok(files)
     }
 
     pub fn profile(&self) -> &Path {

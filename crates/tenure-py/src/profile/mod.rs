@@ -19,13 +19,14 @@ mod resident;
 mod variables;
 mod watcher;
 
+use std::io;
 use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
-use pyo3::exceptions::{PyOSError, PyRuntimeError};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 pub use tenure_profile::Place;
 use tenure_profile::{Ending, Frame, Identity, Process, Record};
@@ -139,9 +140,9 @@ pub fn start_profile(
         rank,
         command: Frame::clip(command),
     };
-    let files = Files::new(&path, &identity, is_first);
-    let journal = Journal::new(Process::new(identity), files)
-        .map_err(|error| PyOSError::new_err(format!("cannot write {}: {error}", path.display())))?;
+    let journal = Files::new(&path, &identity, is_first)
+        .and_then(|files| Journal::new(Process::new(identity), files))
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))?;
     RECORDER.set(Recorder::new(journal));
     // Without the thread there are fewer samples and names, and no less of anything else.
     let thread =

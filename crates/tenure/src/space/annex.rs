@@ -55,9 +55,7 @@ impl Annex {
 
     /// The last call.
     pub fn release(&mut self, space: &mut Space) {
-        let source = space.source_mut();
-        source.unreserve(self.reservation.clone(), self.start()..self.start() + self.committed);
-        source.committed -= self.committed;
+        space.source_mut().unreserve_committed(self.reservation.clone(), self.committed);
         space.note_release_outside(std::mem::take(&mut self.committed));
     }
 }

@@ -134,6 +134,12 @@ impl Source {
         let _ = self.paged(|paging| Ok(unsafe { paging.unreserve(pointer(range.start), range.len()) }));
     }
 
+    /// The same, for a reservation whose first bytes still have memory.
+    pub(super) fn unreserve_committed(&mut self, range: Range<usize>, bytes: usize) {
+        self.unreserve(range.clone(), range.start..range.start + bytes);
+        self.committed -= bytes;
+    }
+
     pub(super) fn commit(&mut self, range: Range<usize>, sparse: bool) -> io::Result<()> {
         self.acquires += 1;
         let (at, bytes) = (pointer(range.start), range.len());

@@ -70,7 +70,7 @@ fn from_pool(gpu: &Gpu, bytes: usize, stream: Named) -> Option<Result<*mut c_voi
     if !gpu.has_had_a_tensor.load(Relaxed) {
         begin(gpu);
     }
-    let pool = match gpu.pool().map_or_else(|| gpu.open(), Ok) {
+    let pool = match gpu.open() {
         Ok(pool) => pool,
         Err(error) => return Some(Err(error)),
     };

@@ -75,7 +75,11 @@ impl Gpu {
         self.pool.get().copied()
     }
 
+    /// The pool, which is opened if it is not yet.
     pub fn open(&self) -> Result<&'static Pool> {
+        if let Some(pool) = self.pool() {
+            return Ok(pool);
+        }
         let pool = Manager::global().pool(Place::Device(self.index as u32))?;
         // PyTorch never gives a stream's memory to another, and FSDP counts on that instead of marking.
         pool.backend().default_stream().map_or(Ok(()), |main| pool.expect_unmarked_uses(main))?;
@@ -84,7 +88,7 @@ impl Gpu {
     }
 
     pub fn backend(&self) -> Result<&'static Cuda> {
-        let pool = self.pool().map_or_else(|| self.open(), Ok)?;
+        let pool = self.open()?;
         (pool.backend() as &dyn Any).downcast_ref().ok_or(Error::NoBackend(pool.place()))
     }
 
