@@ -70,7 +70,7 @@ impl Parser<'_, '_> {
             return Some(-self.power()?);
         }
         let base = self.operand()?;
-        Some(if self.take("**") { base.powf(self.power()?) } else { base })
+        Some(if self.take("**") { libm::pow(base, self.power()?) } else { base })
     }
 
     fn operand(&mut self) -> Option<f64> {
