@@ -1,10 +1,11 @@
 """What a profile costs, beside Memray and torch.profiler: python benches/profiling.py [NAME ...]
 
 Each cell is the processor time and the peak RSS that profiling adds to the warm steps of a workload: to
-a run on tenure's pool for tenure, and to a plain run for the peers. The two runs of a pair share one core
-at the same time, so that a noisy machine slows them alike. Each figure is the median of three pairs, or
-of as many as ROUNDS says. WORKLOADS may name another file of workloads, which prints its `seconds` and
-`peak_rss` as JSON. PROFILERS may name fewer columns. Needs memray.
+a run on tenure's pool for tenure, and to one on tcmalloc for the peers. The cost of glibc's `malloc`
+varies so much with what else is allocated that it hides a profiler's. The two runs of a pair share one
+core at the same time, so that a noisy machine slows them alike. Each figure is the median of three pairs,
+or of as many as ROUNDS says. WORKLOADS may name another file of workloads, which prints its `seconds` and
+`peak_rss` as JSON. PROFILERS may name fewer columns. Needs memray and tcmalloc.
 Run `scripts/python-env --release` first.
 """
 
@@ -41,9 +42,9 @@ def run_workload(name: str, under_torch_profiler: bool) -> None:
         os._exit(0)
 
 
-def added(name: str, pair: tuple[tuple[str, ...], ...]) -> peers.Figures:
+def added(name: str, pair: tuple[tuple[str, ...], ...], allocator: dict[str, str]) -> peers.Figures:
     """What the second command takes beyond the first, in per cent of the time and in MiB."""
-    core, environment = max(os.sched_getaffinity(0)), os.environ | {"OMP_NUM_THREADS": "1"}
+    core, environment = max(os.sched_getaffinity(0)), os.environ | allocator | {"OMP_NUM_THREADS": "1"}
     commands = [["taskset", "-c", str(core), sys.executable, *words, name] for words in pair]
     runs = [subprocess.Popen(it, env=environment, stdout=PIPE, stderr=DEVNULL) for it in commands]
     off, on = (json.loads(run.communicate()[0].splitlines()[-1]) for run in runs)
@@ -59,11 +60,12 @@ def compare(name: str, folder: str) -> dict[str, peers.Figures]:
         # The import alone is not the profiler's cost, in a workload that does not use PyTorch.
         "torch.profiler": ((__file__, "--run-with-torch"), (__file__, "--run-torch-profiler")),
     }
-    rounds = {profiler: [added(name, pairs[profiler]) for _ in range(ROUNDS)] for profiler in PROFILERS}
-    return {
-        profiler: (median(it[0] for it in found), median(it[1] for it in found))
-        for profiler, found in rounds.items()
-    }
+    medians: dict[str, peers.Figures] = {}
+    for profiler in PROFILERS:
+        allocator = {} if profiler == "tenure" else peers.environments()["tcmalloc"]
+        rounds = [added(name, pairs[profiler], allocator) for _ in range(ROUNDS)]
+        medians[profiler] = tuple(map(median, zip(*rounds, strict=True)))
+    return medians
 
 
 if __name__ == "__main__":
