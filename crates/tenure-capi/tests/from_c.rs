@@ -5,7 +5,7 @@ mod support;
 
 use std::process::Command;
 
-use support::{CRATE, compile, succeed};
+use support::{CRATE, LIBRARIES, compile, succeed};
 
 #[test]
 fn the_header_is_current() {
@@ -70,4 +70,11 @@ fn the_device_example_runs_or_says_why_not() {
 #[test]
 fn a_back_end_of_callbacks_may_fail_or_misalign() {
     succeed(&mut compile("tests/c/backend.c", "libtenure.so"));
+}
+
+#[test]
+fn the_library_does_not_load_the_maths_library() {
+    let needed = succeed(Command::new("ldd").arg(LIBRARIES.join("libtenure.so"))).stdout;
+    let needed = String::from_utf8(needed).unwrap();
+    assert!(needed.contains("libc.so") && !needed.contains("libm.so"), "{needed}");
 }

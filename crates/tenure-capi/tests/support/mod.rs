@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 pub const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// `cargo test` does not build libraries that only C can link.
-static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     // With the arguments of `scripts/test`, the dependencies that it built serve.
     let arguments = ["build", "--all-features", "--lib", "--tests"];
     succeed(Command::new(env!("CARGO")).args(arguments).current_dir(format!("{CRATE}/../..")));
