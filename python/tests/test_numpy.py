@@ -52,6 +52,22 @@ def test_zeros_are_zero_and_free_until_touched(program):
     )
 
 
+def test_what_malloc_keeps_free_makes_way_for_arrays(program):
+    program(
+        """
+        import numpy
+        # Long after the start, with a total that is far from doubling.
+        numpy.empty(1100 * MIB, "u1")
+        before = rss()
+        records = [b"x" * size for size in [50_000] * 4000]
+        # The last one keeps malloc from shrinking its heap.
+        del records[:-1]
+        arrays = [numpy.ones(MIB, "u1") for _ in range(200)]
+        assert rss("VmHWM") < before + 280 * MIB
+        """
+    )
+
+
 def test_an_array_grows_by_eight_bytes_a_million_times(program):
     program(
         """

@@ -43,6 +43,16 @@ pub fn resident_bytes(range: Range<usize>) -> usize {
     (pages * page).min(range.len())
 }
 
+/// The most bytes that the process has had resident.
+pub fn peak_resident_bytes() -> u64 {
+    // SAFETY: a zeroed `rusage` is valid, and the call only writes to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_maxrss as u64 * 1024
+    }
+}
+
 /// What `malloc` has taken from the system, or 0 if it does not say.
 pub fn malloc_bytes() -> u64 {
     /// `mallinfo2`, which glibc has had since 2.33.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod linkage;
+mod malloc;
 pub mod numpy;
 pub mod onnxruntime;
 pub mod small_arrays;
@@ -22,6 +23,7 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::prelude::*;
 use tenure::{Manager, Place, Pool, Request};
 
+pub use self::malloc::trim_malloc;
 use crate::stats::FrameworkStats;
 use crate::{limit, profile};
 
@@ -92,10 +94,7 @@ impl Framework {
         let stripe = &self.stripes[index % STRIPES];
         stripe.allocations.fetch_add(1, Relaxed);
         let before = stripe.bytes.fetch_add(bytes as u64, Relaxed);
-        // Each time that the total doubles: often while a program starts, and seldom after.
-        if (before.wrapping_add(bytes as u64) >> 24).leading_zeros() < (before >> 24).leading_zeros() {
-            trim_malloc();
-        }
+        malloc::note_allocation(before, before.wrapping_add(bytes as u64));
         block.as_ptr().cast()
     }
 
@@ -128,18 +127,6 @@ impl Framework {
 pub fn note_hook(name: &str, reason: Option<String>) {
     if let Some(framework) = FRAMEWORKS.iter().find(|framework| framework.name == name) {
         *framework.outcome.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason);
-    }
-}
-
-/// What a program frees to `malloc` as it starts, such as weights that it has repacked, would have
-/// been reused for tensors. The pool cannot do that, so it goes back to the system.
-#[cold]
-#[pyfunction]
-pub fn trim_malloc() {
-    // SAFETY: it releases only free memory.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
 

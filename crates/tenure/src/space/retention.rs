@@ -77,6 +77,9 @@ pub(crate) fn is_worth_a_thread(address_limit: Option<usize>) -> bool {
 
 /// What the rest of the process may add to its peak before idle pages make way for it.
 const UNWATCHED: Margin = Margin { share: 16, bytes: 8 << 20 };
+/// Once idle pages have made way, the rest of the process grows unseen until it has filled their room. So
+/// each byte of a rise displaces this many, and the peak takes only a small share of that growth.
+const DISPLACED_PER_RISE: usize = 8;
 /// About the most bytes that a thread faults in each millisecond.
 const FAULT_RATE: usize = 2 << 20;
 
@@ -148,6 +151,11 @@ impl Budget {
         let refaulted = bytes.min(self.released);
         self.released -= refaulted;
         self.earned = self.earned.saturating_add(refaulted * EARNED_PER_REFAULT);
+    }
+
+    /// Takes back what so many refaulted bytes would have earned.
+    fn forfeit(&mut self, bytes: usize) {
+        self.earned = self.earned.saturating_sub(bytes.saturating_mul(EARNED_PER_REFAULT));
     }
 
     fn fade(&mut self) {
@@ -241,9 +249,7 @@ impl Retention {
     /// Memory that was kept has decayed unused, and must be earned again.
     pub fn note_decay(&mut self, bytes: usize) {
         self.note_release(Unit::Pages, bytes);
-        self.change(Unit::Pages, |budget| {
-            budget.earned = budget.earned.saturating_sub(bytes * EARNED_PER_REFAULT)
-        });
+        self.change(Unit::Pages, |budget| budget.forfeit(bytes));
     }
 
     pub fn note_address_limit(&mut self, limit: Option<usize>) {
@@ -261,10 +267,13 @@ impl Retention {
     }
 
     /// The bytes of idle pages to release because the rest of the process has raised its peak RSS.
+    /// As many must be earned again, so that later frees do not fill their room.
     pub fn displaced(&mut self, process_peak: usize, peak_committed: usize, page: usize) -> usize {
         let rise = process_peak.saturating_sub(peak_committed).saturating_sub(self.others_peak) / page * page;
         self.others_peak += rise;
-        rise
+        let displaced = rise.saturating_mul(DISPLACED_PER_RISE);
+        self.change(Unit::Pages, |budget| budget.forfeit(displaced));
+        displaced
     }
 
     /// Before growing to `committed` bytes: how many of those should come from idle pages or regions.
@@ -387,7 +396,7 @@ mod tests {
         let peaks = [(100, 100), (300, 300), (350, 300), (350, 300)];
         assert_eq!(
             peaks.map(|(process, pool)| retention.displaced(process * MIB, pool * MIB, MIB) / MIB),
-            [0, 0, 50, 0]
+            [0, 0, 400, 0]
         );
     }
 }
