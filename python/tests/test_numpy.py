@@ -55,7 +55,10 @@ def test_zeros_are_zero_and_free_until_touched(program):
 def test_what_malloc_keeps_free_makes_way_for_arrays(program):
     program(
         """
-        import numpy
+        import numpy, os
+        # This process has inherited pytest's peak RSS, which hides any rise. A fork starts afresh.
+        if os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
         # Long after the start, with a total that is far from doubling.
         numpy.empty(1100 * MIB, "u1")
         before = rss()
