@@ -142,7 +142,7 @@ def plan_model(
     """Plan an ONNX or TFLite model, given as a path or as the file's content.
 
     A plan for `kernels="reference"` gives wrong results with any but TFLite Micro's reference kernels.
-    With a `target`, `capacity` bounds the whole arena for the file that `embed()` gives.
+    A TFLite model's `capacity` bounds the whole arena of `embed()`'s file, on `target` or else on all.
     """
 
 @final

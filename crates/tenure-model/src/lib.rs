@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod array;
+mod capacity;
 mod content;
 mod error;
 mod fit;

@@ -101,10 +101,24 @@ impl Model {
 
     /// Finds every tensor's size and lifetime, and places it in one arena.
     ///
+    /// For a TFLite model, the planner's capacity bounds the interpreter's
+    /// [whole arena](ModelPlan::whole_arena) for the file that [`ModelPlan::embed`] gives.
+    ///
     /// # Errors
-    /// If the model is damaged, a size is unknown, or no plan fits the planner's capacity.
+    /// If the model is damaged, a size is unknown, or it is not known to fit the planner's capacity.
     pub fn plan(&self, options: &Options) -> Result<ModelPlan> {
         options.check(self.format)?;
+        let mut options = options.clone();
+        let capacity = if self.format == Format::Tflite { options.planner.take_capacity() } else { None };
+        let plan = self.search(&options)?;
+        if let Some(capacity) = capacity {
+            // A plan that cannot be embedded leaves the model as it is.
+            plan.check_capacity(&plan.whole_arena(plan.embed().ok().as_ref())?, capacity)?;
+        }
+        Ok(plan)
+    }
+
+    fn search(&self, options: &Options) -> Result<ModelPlan> {
         let (graph, usual_alignment) = match self.format {
             Format::Onnx => {
                 (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)

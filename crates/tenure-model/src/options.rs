@@ -100,8 +100,7 @@ impl Options {
     }
 
     /// States the build of TFLite Micro that will run the model. The plan then leaves room for its
-    /// kernels' scratch, and the report has the [whole arena](crate::Ram). A planner's capacity still
-    /// bounds only the plan.
+    /// kernels' scratch, and the report has the [whole arena](crate::Ram).
     pub fn target(mut self, target: Target) -> Self {
         self.target = Some(target);
         self
@@ -124,6 +123,16 @@ impl Options {
     pub fn planner(mut self, planner: Planner) -> Self {
         self.planner = planner;
         self
+    }
+
+    /// The builds on which a result must hold. With none stated that is all that have these kernels,
+    /// from the one with the most scratch to the one with the largest records.
+    pub(crate) fn targets(&self) -> Vec<Target> {
+        match (self.target, self.kernels) {
+            (Some(target), _) => vec![target],
+            (None, Kernels::Reference) => vec![Target::X86_64],
+            (None, Kernels::Any) => vec![Target::CortexM55, Target::CortexM4, Target::X86_64],
+        }
     }
 
     /// Refuses the options that are for the other format.

@@ -11,11 +11,11 @@ use crate::{Error, Format, Model, Options, Ram, Report, Stage, onnx, tflite};
 /// Offsets for a model's tensors, and the ways to hand them to a runtime.
 #[derive(Clone, Debug)]
 pub struct ModelPlan {
-    model: Model,
+    pub(crate) model: Model,
     stored: Arc<Schedule>,
     layout: Layout,
     report: Report,
-    options: Options,
+    pub(crate) options: Options,
 }
 
 // Its options hold no callback of the caller's.
@@ -121,13 +121,16 @@ impl ModelPlan {
     /// # Errors
     /// If the model is not TFLite, or the alignment or an offset does not suit TFLite Micro.
     pub fn embed(&self) -> Result<Embedded> {
-        if self.model.format() != Format::Tflite {
-            return Err(Error::bad_input(
-                "only a TFLite model can carry a plan; for ONNX, write it as JSON, CSV or a C header",
-            ));
-        }
+        self.require_tflite("can carry a plan; for ONNX, write it as JSON, CSV or a C header")?;
         let Self { model, stored, layout, report, options } = self;
         Embedding { model, stored, layout, order: report.order.as_deref(), options }.run()
+    }
+
+    pub(crate) fn require_tflite(&self, ability: &str) -> Result<()> {
+        match self.model.format() {
+            Format::Tflite => Ok(()),
+            _ => Err(Error::bad_input(format!("only a TFLite model {ability}"))),
+        }
     }
 }
 

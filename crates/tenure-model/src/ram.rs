@@ -29,4 +29,18 @@ impl Ram {
         let resolver = tflite::resolver_calls(&tflite::read(file)?);
         Ok(Self { target, ram_bytes, tensor_bytes, record_bytes, unpriced, resolver })
     }
+
+    /// What suits all of these targets: the largest arena, with the operators that are unpriced on any.
+    pub(crate) fn largest(file: &[u8], targets: &[Target]) -> Result<Self> {
+        let mut largest = Self::of(file, targets[0])?;
+        for &target in &targets[1..] {
+            let mut other = Self::of(file, target)?;
+            if other.ram_bytes >= largest.ram_bytes {
+                std::mem::swap(&mut largest, &mut other);
+            }
+            other.unpriced.retain(|kind| !largest.unpriced.contains(kind));
+            largest.unpriced.append(&mut other.unpriced);
+        }
+        Ok(largest)
+    }
 }

@@ -50,6 +50,17 @@ fn an_embedded_plan_is_read_back() {
 }
 
 #[test]
+fn a_tflite_models_capacity_is_that_of_the_whole_arena() {
+    let within = |bytes| {
+        Model::from_bytes(tflite::sample())?.plan(&Options::new().planner(Planner::new().capacity(bytes)))
+    };
+    let roomy = within(1 << 20).unwrap();
+    let whole = roomy.whole_arena(Some(&roomy.embed().unwrap())).unwrap().ram_bytes;
+    assert!(within(whole).unwrap().report().arena_bytes < whole - 1);
+    assert!(matches!(within(whole - 1).unwrap_err().kind(), ErrorKind::Planner(_)));
+}
+
+#[test]
 fn errors_have_kinds() {
     let kind = |bytes, options| Model::from_bytes(bytes).unwrap().plan(&options).unwrap_err().kind();
     let tight = Options::new().planner(Planner::new().capacity(100));

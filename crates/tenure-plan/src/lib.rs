@@ -29,6 +29,6 @@ mod verify;
 
 pub use error::{Error, ErrorKind};
 pub use lifetimes::{Block, Layout, Lifetimes, Location, Role, Tensor, Totals};
-pub use planner::{Planner, Progress};
+pub use planner::{Planner, Progress, does_not_fit};
 pub use problem::{Buffer, Gap, Overlap, Problem, Usage};
 pub use verify::Plan;

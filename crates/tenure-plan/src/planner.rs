@@ -98,7 +98,7 @@ impl Planner {
         self.accept(verify::certify(problem, offsets, solution.lower_bound)?)
     }
 
-    /// Holds a plan to the capacity. This and the next three are for tenure's own crates, which
+    /// Holds a plan to the capacity. This and the next four are for tenure's own crates, which
     /// solve several problems under one set of limits.
     #[doc(hidden)]
     pub fn accept(&self, plan: Plan) -> Result<Plan, Error> {
@@ -110,6 +110,12 @@ impl Planner {
             )),
             _ => Ok(plan),
         }
+    }
+
+    /// Takes the capacity out, for a caller that holds more than the plan to it.
+    #[doc(hidden)]
+    pub fn take_capacity(&mut self) -> Option<u64> {
+        self.capacity.take()
     }
 
     /// These settings with the time that is left of a search that began at `start`.
@@ -153,7 +159,8 @@ impl Planner {
     }
 }
 
-fn does_not_fit(lower_bound: u64, best_bytes: u64, capacity: u64) -> Error {
+#[doc(hidden)]
+pub fn does_not_fit(lower_bound: u64, best_bytes: u64, capacity: u64) -> Error {
     if lower_bound > capacity {
         let message = format!(
             "impossible: every plan needs at least {lower_bound} bytes, and the capacity is {capacity}"

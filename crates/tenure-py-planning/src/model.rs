@@ -6,7 +6,7 @@ use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use tenure_model::{Kernels, Options, Rule};
 
 use crate::arguments::Size;
-use crate::plan::{interruptible, no_plan, planner};
+use crate::plan::{interruptible, planner};
 use crate::source::{Dims, Shapes, Source, Values, open, options, raise, warn};
 
 /// A tensor's place in a model's arena.
@@ -177,7 +177,7 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 /// Plan an ONNX or TFLite model, given as a path or as the file's content.
 ///
 /// A plan for `kernels="reference"` gives wrong results with any but TFLite Micro's reference kernels.
-/// With a `target`, `capacity` bounds the whole arena for the file that `embed()` gives.
+/// A TFLite model's `capacity` bounds the whole arena of `embed()`'s file, on `target` or else on all.
 #[pyfunction]
 #[pyo3(signature = (
     model, *, dims = None, shapes = None, values = None, outside = Vec::new(), alignment = None, without = Vec::new(),
@@ -209,20 +209,9 @@ pub fn plan_model(
     for name in without {
         options = options.without(choose("rule", &name, &rules)?);
     }
-    // With a target, the capacity is that of the whole arena, which is known only afterwards.
-    let (capacity, whole) = if target.is_some() { (None, capacity) } else { (capacity, None) };
     let (model, planner) = (open(py, model)?, planner(capacity, time_limit, steps)?);
     let plan = interruptible(py, |stop| model.plan(&options.planner(planner.stop_flag(stop))))?;
     let plan = plan.map_err(|error| raise(py, error))?;
-    if let Some(Size(capacity)) = whole
-        && let Some(ram) = plan.embed().map_err(|error| raise(py, error))?.ram
-        && ram.ram_bytes > capacity as u64
-    {
-        let peak = plan.report().peak.operator.as_deref().unwrap_or("its inputs or outputs");
-        let message =
-            format!("the model needs {} bytes on {}, with its peak at {peak}", ram.ram_bytes, ram.target);
-        return Err(no_plan(py, message, plan.report().optimal));
-    }
     warn(py, &plan.report().warnings)?;
     Ok(ModelPlan(plan))
 }

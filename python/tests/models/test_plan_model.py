@@ -59,8 +59,9 @@ def test_a_target_gives_the_whole_arena():
     embedded = tenure.plan_model(content, target="x86-64", capacity=least).embed()
     assert embedded.ram_bytes == least
     assert outputs(embedded.model, least) == outputs(content)
-    with pytest.raises(tenure.NoPlanError, match=f"needs {least} bytes on x86-64, with its peak at NEG #0"):
-        tenure.plan_model(content, target="x86-64", capacity=least - 1)
+    for target in ("x86-64", None):
+        with pytest.raises(tenure.NoPlanError, match=f"{least} bytes on x86-64, with its peak at NEG #0"):
+            tenure.plan_model(content, target=target, capacity=least - 1)
     with pytest.raises(ValueError, match="cortex-m55"):
         tenure.plan_model(content, target="m55")
 

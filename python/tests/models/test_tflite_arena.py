@@ -134,8 +134,27 @@ def test_with_a_target_the_capacity_is_that_of_the_whole_arena(content, tmp_path
     assert not embed[1].exists()
 
 
-def test_without_a_target_neither_the_capacity_nor_the_header_passes_for_the_whole_arena(content):
-    assert "--capacity bounds only the tensors" in run_plan(content, "--capacity", "8KiB").stderr
+@pytest.mark.parametrize(("kind", "seed"), [("CONV_2D", 0), ("DEPTHWISE_CONV_2D", 1)])
+def test_without_a_target_the_capacity_holds_on_every_one(kind, seed):
+    content = zoo.single_layer(kind, "int8", seed)
+    most = max(ram(content, target) for target in TARGETS)
+    assert plan(content, "--capacity", most)["ram_bytes"] == most
+    tight = run_plan(content, "--capacity", most - 1, "--json")
+    assert (tight.returncode, json.loads(tight.stdout)["fits"]) == (1, False)
+    assert f"needs {most} bytes on {['x86-64', 'cortex-m55'][seed]}" in tight.stderr
+
+
+@pytest.mark.parametrize("flags", [(), HOST])
+def test_a_lower_bound_never_passes_for_a_fit(flags):
+    model = Model()
+    x = model.main.input([1, 64])
+    content = model.finish(model.main.add("Mine", [x], [model.main.like(x)]))
+    result = run_plan(content, "--capacity", "1MiB", "--json", *flags)
+    assert (result.returncode, json.loads(result.stdout)["fits"]) == (1, False)
+    assert re.search('not known to fit.*"Mine"', result.stderr)
+
+
+def test_without_a_target_the_header_does_not_pass_for_the_whole_arena(content):
     assert b"NOT the size of TFLite Micro's arena" in written(content, "--header")[0]
     assert f"OUT_RAM_BYTES {ram(content, 'x86-64')}u".encode() in written(content, "--header", *HOST)[0]
 
@@ -219,6 +238,6 @@ def test_a_compiled_model_is_reported_with_its_own_plan():
     x, room, y = model.main.input([100]), model.main.tensor([1000]), model.main.tensor([10])
     model.main.add("ethos-u", [room, x], [y])
     model.add_metadata(PLAN_ENTRY, struct.pack("<6i", 0, 1, 3, 1600, 0, 1600))
-    report = plan(model.finish(y), "--capacity", 4000)
+    report = plan(model.finish(y), "--capacity", 5000)
     assert [tensor["offset"] for tensor in report["tensors"]] == [1600, 0, 1600]
     assert report["arena_bytes"] == report["peak"]["bytes"] == 4000

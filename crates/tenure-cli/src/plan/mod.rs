@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PLAN.csv")]
     output: Option<PathBuf>,
     /// Stop at the first plan no larger than this, such as 512KiB; exit 1 if there is none.
-    /// With --target, it bounds the whole arena
+    /// For a TFLite model it bounds the whole arena, on --target or else on every target
     #[arg(long, value_name = "SIZE")]
     capacity: Option<ByteSize>,
     /// Settle for the best plan so far after this long [default: 10, or none with --steps]

@@ -116,20 +116,15 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
     if let Some(embedded) = &embedded {
         figures.ram.clone_from(&embedded.ram);
     }
-    if common.capacity.is_some() && figures.format == Format::Tflite && figures.ram.is_none() {
-        figures.warnings.push(
-            "--capacity bounds only the tensors here, and TFLite Micro's arena also holds its records and \
-             scratch; with --target it bounds the whole arena"
-                .into(),
-        );
+    let mut refusal = refusal.map(|error| error.to_string());
+    if let (Format::Tflite, Some(ByteSize(capacity))) = (model.format(), common.capacity) {
+        let ram = figures.ram.insert(plan.whole_arena(embedded.as_ref()).map_err(explain)?);
+        let verdict = plan.check_capacity(ram, capacity);
+        refusal = verdict.err().map(|error| format!("{error}{}", advice(&plan, ram, capacity)));
     }
     for warning in &figures.warnings {
         let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
     }
-    let refusal = match figures.ram.as_ref().zip(common.capacity) {
-        Some((ram, ByteSize(capacity))) => excess(ram, capacity, &plan),
-        None => refusal.map(|error| error.to_string()),
-    };
 
     if let Some(path) = &common.picture {
         let (problem, explain) = (plan.problem(), |error| explain(Error::from(error)));
@@ -165,7 +160,7 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
     print(arguments.embed.as_deref().zip(embedded))
 }
 
-/// If no plan fits the capacity, the error comes with one that does not, which shows where the peak is.
+/// If no plan fits an ONNX model's capacity, the error comes with one that does not, which shows the peak.
 fn search(
     common: &super::Arguments,
     model: &Model,
@@ -179,8 +174,11 @@ fn search(
             model.plan(&options.clone().planner(planner))
         })
     };
-    // With a target, the capacity is that of the whole arena, which is known only afterwards.
-    let error = match attempt(common.capacity.filter(|_| !common.model.flags.has_target())) {
+    // A TFLite model's capacity bounds the file that is written, which without --embed has no plan.
+    if model.format() == Format::Tflite {
+        return Ok((attempt(None)?, None));
+    }
+    let error = match attempt(common.capacity) {
         Ok(plan) => return Ok((plan, None)),
         Err(error) => error,
     };
@@ -193,14 +191,13 @@ fn search(
     Ok((plan, (!fits).then_some(error)))
 }
 
-/// Says that the whole arena exceeds the capacity, if it does.
-fn excess(ram: &Ram, capacity: u64, plan: &ModelPlan) -> Option<String> {
-    let over = ram.ram_bytes.checked_sub(capacity).filter(|&over| over > 0)?;
-    let planned = plan.embed().ok().and_then(|embedded| embedded.ram).filter(|ram| ram.ram_bytes <= capacity);
-    let advice = match planned {
-        Some(ram) => format!("with --embed it needs {}", count(ram.ram_bytes)),
-        None => "`tenure fit` can rewrite a model to need less".into(),
-    };
-    let (bytes, target, over) = (count(ram.ram_bytes), ram.target, count(over));
-    Some(format!("it needs {bytes} bytes on {target}, {over} more than the capacity; {advice}"))
+/// What would bring the whole arena within the capacity.
+fn advice(plan: &ModelPlan, ram: &Ram, capacity: u64) -> String {
+    match plan.embed().and_then(|embedded| plan.whole_arena(Some(&embedded))) {
+        _ if ram.ram_bytes <= capacity => String::new(),
+        Ok(planned) if plan.check_capacity(&planned, capacity).is_ok() => {
+            format!("; with --embed it needs {}", count(planned.ram_bytes))
+        }
+        _ => "; `tenure fit` can rewrite a model to need less".into(),
+    }
 }

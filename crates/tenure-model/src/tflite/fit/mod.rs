@@ -32,9 +32,8 @@ pub struct Tflite<'a> {
 
 impl<'a> Tflite<'a> {
     pub fn new(model: &'a Model, options: &Options) -> Result<Self> {
-        // The Cortex-M55 has the most scratch, so its plan leaves room for the others'.
-        let targets =
-            options.target.map_or(vec![Target::CortexM55, Target::CortexM4, Target::X86_64], |it| vec![it]);
+        // A plan for the target with the most scratch leaves room for the others'.
+        let targets = options.targets();
         let (planned_for, most_records) = (targets[0], targets[targets.len() - 1]);
         let stored = Schedule::of(read::read_for(&model.bytes, planned_for)?)?;
         let Schedule { graph, timeline } = &*stored;
@@ -97,14 +96,8 @@ impl<'a> Tflite<'a> {
     }
 
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
-        let rams = self.targets.iter().map(|&target| Ram::of(&file, target)).collect::<Result<Vec<_>>>()?;
-        let ram = rams.into_iter().max_by_key(|ram| ram.ram_bytes);
-        Ok(Candidate {
-            ram_bytes: ram.as_ref().map_or(0, |ram| ram.ram_bytes),
-            ram,
-            content: file.into(),
-            changed,
-        })
+        let ram = Ram::largest(&file, &self.targets)?;
+        Ok(Candidate { ram_bytes: ram.ram_bytes, ram: Some(ram), content: file.into(), changed })
     }
 
     fn with_plan(&self, file: &[u8]) -> Result<Vec<u8>> {
