@@ -130,6 +130,7 @@ def plan_model(
     shapes: dict[str, Sequence[int]] | None = None,
     values: dict[str, float | Sequence[float]] | None = None,
     outside: Sequence[str] = ...,
+    overwrite_inputs: bool = False,
     alignment: int | None = None,
     without: Sequence[Literal["views", "in-place", "concatenation"]] = ...,
     kernels: Literal["any", "reference"] = "any",

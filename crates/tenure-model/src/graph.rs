@@ -22,6 +22,8 @@ pub struct Graph {
     pub subgraphs: Vec<Subgraph>,
     /// Other subgraphs that a program runs by themselves, never during the main one.
     pub entries: Vec<usize>,
+    /// The main graph's inputs last through a run, and none shares a byte with an output.
+    pub keeps_inputs: bool,
     pub warnings: Vec<String>,
     total_bytes: u64,
 }

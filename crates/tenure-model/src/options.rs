@@ -40,6 +40,7 @@ pub struct Options {
     pub(crate) shapes: BTreeMap<String, Vec<u64>>,
     pub(crate) values: BTreeMap<String, Vec<f64>>,
     pub(crate) outside: Vec<String>,
+    pub(crate) overwrite_inputs: bool,
     pub(crate) alignment: Option<u64>,
     pub(crate) disabled: Vec<Rule>,
     pub(crate) kernels: Kernels,
@@ -78,6 +79,13 @@ impl Options {
     /// keep from one run to the next. A `*` stands for any text, as in `past*`.
     pub fn outside(mut self, pattern: impl Into<String>) -> Self {
         self.outside.push(pattern.into());
+        self
+    }
+
+    /// Lets a run reuse its inputs' bytes, even where an output looks like state that will be copied
+    /// back to an input. The caller must then read every output before it fills any input.
+    pub fn overwrite_inputs(mut self, overwrite: bool) -> Self {
+        self.overwrite_inputs = overwrite;
         self
     }
 

@@ -38,7 +38,7 @@ pub struct Embedded {
 
 impl ModelPlan {
     pub(crate) fn new(model: Model, graph: Graph, alignment: u64, options: &Options) -> Result<Self> {
-        let stored = Schedule::of(graph)?;
+        let stored = Schedule::of(planning::feedback::guard(graph, options))?;
         let present = if model.format() == Format::Tflite { PresentPlan::of(&model.bytes)? } else { None };
         let (layout, lower_bound, stages) = match &present {
             Some(present) if present.dependant(&stored.graph).is_some() && present.is_aligned(alignment) => {
@@ -138,7 +138,7 @@ impl ModelPlan {
 fn search(stored: &Arc<Schedule>, alignment: u64, options: &Options) -> Result<(Layout, u64, Vec<Stage>)> {
     let (mut layout, mut stages) = planning::plan(stored, alignment, options)?;
     let lower_bound = layout.plan.lower_bound();
-    if let Some(plan) = tflite::make_room_for_scratch(stored, &layout, &options.planner)? {
+    if let Some(plan) = tflite::make_room_for_scratch(stored, &layout)? {
         stages.iter_mut().for_each(|stage| stage.arena_bytes = stage.arena_bytes.max(plan.arena_bytes()));
         layout.plan = plan;
     }

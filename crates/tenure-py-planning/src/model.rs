@@ -180,8 +180,9 @@ fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> PyResult<T>
 /// A TFLite model's `capacity` bounds the whole arena of `embed()`'s file, on `target` or else on all.
 #[pyfunction]
 #[pyo3(signature = (
-    model, *, dims = None, shapes = None, values = None, outside = Vec::new(), alignment = None, without = Vec::new(),
-    kernels = "any", reorder = false, target = None, capacity = None, time_limit = 10.0, steps = None,
+    model, *, dims = None, shapes = None, values = None, outside = Vec::new(), overwrite_inputs = false,
+    alignment = None, without = Vec::new(), kernels = "any", reorder = false, target = None, capacity = None,
+    time_limit = 10.0, steps = None,
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn plan_model(
@@ -191,6 +192,7 @@ pub fn plan_model(
     shapes: Shapes,
     values: Values,
     outside: Vec<String>,
+    overwrite_inputs: bool,
     alignment: Option<u64>,
     without: Vec<String>,
     kernels: &str,
@@ -204,7 +206,7 @@ pub fn plan_model(
     let options = options(py, dims, shapes, values, target)?;
     let mut options =
         alignment.into_iter().fold(options, Options::alignment).kernels(kernels).reorder(reorder);
-    options = outside.into_iter().fold(options, Options::outside);
+    options = outside.into_iter().fold(options, Options::outside).overwrite_inputs(overwrite_inputs);
     let rules = [("views", Rule::Views), ("in-place", Rule::InPlace), ("concatenation", Rule::Concatenation)];
     for name in without {
         options = options.without(choose("rule", &name, &rules)?);

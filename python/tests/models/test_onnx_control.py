@@ -275,8 +275,7 @@ def decoder():
 
 
 def test_a_decoders_cache_can_lie_outside_the_arena():
-    (warning,) = check(decoder())["warnings"]
-    report = plan(decoder(), *proposed(warning, "with: "))
+    report = plan(decoder(), "--outside=past*", "--outside=present*")
     assert (by_name(report).keys(), report["warnings"]) == ({"x", "y"}, [])
     assert (report["arena_bytes"], report["variable_bytes"]) == (64, 3 * (40 + 41) * 64)
     assert by_name(plan(decoder(), "--outside=p*s*t1", "--outside=y")).keys() == {"x"} | {

@@ -11,8 +11,8 @@ from tflite_models import Model, head_bytes, outputs
 import tenure
 
 ENCODER = parse("g (float[batch,64] x, float[?] b) => (y) { a = Add(x, b) y = Relu(a) }")
-SIZES = {"dims": {"batch": 4}, "shapes": {"b": (64,)}}
-FLAGS = ["--dim", "batch=4", "--shape", "b=64"]
+SIZES = {"dims": {"batch": 4}, "shapes": {"b": (64,)}, "overwrite_inputs": True}
+FLAGS = ["--dim", "batch=4", "--shape", "b=64", "--overwrite-inputs"]
 
 
 def test_it_gives_what_the_command_gives(tmp_path):

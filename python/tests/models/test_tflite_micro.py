@@ -40,7 +40,7 @@ def test_element_wise_operators_run_in_place(kind, dtype):
     scale, zero = OUTPUT_QUANTIZATION.get(kind, (0.1, 0))
     options, fields = OPTIONS.get(kind, (None, {}))
     y = graph.add(kind, inputs, [graph.like(inputs[0], scale=scale, zero=zero)], options, **fields)
-    (offsets,) = plans(embed(model.finish(y))[0])
+    (offsets,) = plans(embed(model.finish(y), "--overwrite-inputs")[0])
     assert offsets[y] == offsets[inputs[0]]
 
 
@@ -68,7 +68,7 @@ def test_views_splits_and_joins_share_their_bytes():
     y = graph.add("RESHAPE", [y, graph.constant([64])], [graph.tensor([64])])
     parts = [graph.tensor([16]), graph.tensor([48])]
     graph.add("SPLIT_V", [y, graph.constant([16, 48]), graph.constant(0)], parts, "SplitV", numSplits=2)
-    assert head_bytes(embed(model.finish(*parts))[0]) == 256
+    assert head_bytes(embed(model.finish(*parts), "--overwrite-inputs")[0]) == 256
 
 
 def random_layer(graph, rng, x):
@@ -171,7 +171,7 @@ def test_reordering_lowers_the_peak():
     wide = [graph.dense(x, 256) for _ in range(3)]
     content = model.finish(*(graph.dense(branch, 8) for branch in wide))
     assert not embed(content)[1]["embedded"]["changed"]
-    planned, report = embed(content, "--reorder")
+    planned, report = embed(content, "--reorder", "--overwrite-inputs")
     assert head_bytes(planned) == report["arena_bytes"] == 1024 + 3 * 32 < head_bytes(content) / 2
     ordered = written(content, "--ordered-model", "--reorder")[0]
     assert outputs(ordered) == outputs(content)

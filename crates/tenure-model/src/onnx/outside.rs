@@ -3,38 +3,24 @@
 use super::flags::shell_word;
 use crate::Error;
 use crate::error::Result;
-use crate::graph::{Graph, Storage, TensorId};
+use crate::graph::{Graph, Storage};
 
 /// Takes the main graph's inputs and outputs that match a pattern out of the arena.
 pub fn leave_outside(mut graph: Graph, patterns: &[String]) -> Result<Graph> {
-    let (inputs, outputs) = (graph.subgraphs[0].inputs.clone(), graph.subgraphs[0].outputs.clone());
+    let ends = [&graph.subgraphs[0].inputs[..], &graph.subgraphs[0].outputs].concat();
     for pattern in patterns {
-        let named = matching(&graph, &[&inputs[..], &outputs[..]].concat(), pattern);
+        let named: Vec<_> = ends.iter().filter(|&&end| matches(&graph.tensors[end].name, pattern)).collect();
         if named.is_empty() {
             return Err(Error::bad_input(format!(
                 "--outside {} matches no input or output",
                 shell_word(pattern)
             )));
         }
-        for tensor in named {
+        for &tensor in named {
             graph.tensors[tensor].storage = Storage::Variable;
         }
     }
-    let in_arena = |tensors: &[TensorId], pattern: &str| {
-        matching(&graph, tensors, pattern).iter().any(|&it| graph.tensors[it].storage == Storage::Arena)
-    };
-    if in_arena(&inputs, "past*") && in_arena(&outputs, "present*") {
-        graph.warnings.push(
-            "the present outputs may lie over any past input, so copy them out of the arena before the \
-             next run, or leave both out of it with: --outside 'past*' --outside 'present*'"
-                .into(),
-        );
-    }
     Ok(graph)
-}
-
-fn matching(graph: &Graph, tensors: &[TensorId], pattern: &str) -> Vec<TensorId> {
-    tensors.iter().copied().filter(|&tensor| matches(&graph.tensors[tensor].name, pattern)).collect()
 }
 
 /// A `*` stands for any text.

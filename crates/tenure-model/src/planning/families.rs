@@ -7,6 +7,9 @@ use super::loads::Loads;
 use super::timeline::Timeline;
 use crate::graph::{Graph, Sharing, Tensor, TensorId};
 
+const INPUT: u8 = 1;
+const OUTPUT: u8 = 2;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Rules {
     pub views: bool,
@@ -38,8 +41,13 @@ impl Families {
             parents: tensors.clone().map(|tensor| (tensor, 0)).collect(),
             spans: timeline.lifetimes.clone(),
             members: tensors.clone().map(|tensor| vec![tensor]).collect(),
+            ends: vec![0; graph.tensors.len()],
             loads: Loads::of(graph, timeline, alignment),
         };
+        if graph.keeps_inputs {
+            graph.subgraphs[0].inputs.iter().for_each(|&input| builder.ends[input] |= INPUT);
+            graph.subgraphs[0].outputs.iter().for_each(|&output| builder.ends[output] |= OUTPUT);
+        }
         for (step, operator) in timeline.operators(graph) {
             match &operator.sharing {
                 Sharing::Views { source, parts } if rules.views => {
@@ -77,6 +85,8 @@ struct Builder<'a> {
     spans: Vec<Range<usize>>,
     /// By root: the members that may still be alive.
     members: Vec<Vec<TensorId>>,
+    /// By root: whether it holds an `INPUT` or an `OUTPUT`, where the two must stay apart.
+    ends: Vec<u8>,
     loads: Loads,
 }
 
@@ -176,6 +186,10 @@ impl Builder<'_> {
         let Some(window) = children.iter().map(|&(child, _)| self.spans[child].clone()).reduce(hull) else {
             return false;
         };
+        let ends = children.iter().fold(self.ends[root], |ends, &(child, _)| ends | self.ends[child]);
+        if ends == INPUT | OUTPUT {
+            return false;
+        }
         let span = hull(window.clone(), self.spans[root].clone());
         let common = window.start.max(self.spans[root].start)..window.end.min(self.spans[root].end);
         if matches!(children, &[(only, _)] if self.bytes(only) == self.bytes(root)) && !common.is_empty() {
@@ -189,7 +203,7 @@ impl Builder<'_> {
                 return false;
             }
         }
-        self.spans[root] = span;
+        (self.spans[root], self.ends[root]) = (span, ends);
         for &(child, offset) in children {
             self.parents[child] = (root, offset);
             let mut members = std::mem::take(&mut self.members[child]);

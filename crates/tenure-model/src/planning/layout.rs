@@ -20,7 +20,11 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn of(graph: Graph) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { timeline: Timeline::of(&graph)?, graph }))
+        let mut timeline = Timeline::of(&graph)?;
+        if graph.keeps_inputs {
+            timeline.keep_to_the_end(&graph.subgraphs[0].inputs);
+        }
+        Ok(Arc::new(Self { timeline, graph }))
     }
 }
 

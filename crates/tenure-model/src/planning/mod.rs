@@ -1,6 +1,7 @@
 //! From a graph to offsets: each rule is added in turn, and the most promising problem is searched.
 
 mod families;
+pub mod feedback;
 mod layout;
 mod loads;
 mod order;

@@ -115,7 +115,8 @@ impl Search {
             task.makes =
                 operator.writes.iter().copied().filter(|&tensor| block_of[tensor] == tensor).collect();
         }
-        main.outputs.iter().for_each(|&output| blocks[block_of[output]].is_output = true);
+        let kept = main.inputs.iter().filter(|_| graph.keeps_inputs);
+        main.outputs.iter().chain(kept).for_each(|&tensor| blocks[block_of[tensor]].is_output = true);
         link(&mut tasks, &main.operators, &timeline.irregular);
         let input_bytes = main.inputs.iter().map(|&input| blocks[input].bytes).fold(0, u64::saturating_add);
         Self { blocks, tasks, input_bytes, trail: Vec::new(), work: 0 }

@@ -34,6 +34,16 @@ impl Timeline {
         Ok(walk.timeline)
     }
 
+    /// Makes tensors of the main graph last until its outputs are taken.
+    pub fn keep_to_the_end(&mut self, tensors: &[TensorId]) {
+        let end = self.steps.iter().rposition(|step| step.subgraph == 0).map_or(0, |last| last + 1);
+        for &tensor in tensors {
+            if !self.lifetimes[tensor].is_empty() {
+                self.lifetimes[tensor].end = end;
+            }
+        }
+    }
+
     /// The operators with their steps, in order.
     pub fn operators<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = (usize, &'a Operator)> {
         (0..self.steps.len()).filter_map(|step| Some((step, self.operator(graph, step)?)))

@@ -3,8 +3,7 @@
 use super::flatbuffer::File;
 use super::{ALIGNMENT, PresentPlan, arena, read, scratch, write};
 use crate::error::Result;
-use crate::graph::Scratch;
-use crate::planning::{Layout, Loads, Schedule};
+use crate::planning::{Layout, Schedule};
 use crate::{Embedded, Error, Kernels, Model, Options, Ram, Target};
 
 pub struct Embedding<'a> {
@@ -87,7 +86,7 @@ impl Embedding<'_> {
                 ),
             }));
         }
-        if !self.suits_unknown_scratch() {
+        if !scratch::leaves_room(self.stored, self.layout)? {
             return Ok(Verdict::LeftOut(
                 "a plan might not help: the kernels' scratch may fit worse around it".into(),
             ));
@@ -105,14 +104,6 @@ impl Embedding<'_> {
             }
         }
         Ok(Verdict::Gains(format!("its tensors take {ours} bytes in TFLite Micro, instead of {theirs}")))
-    }
-
-    /// No placement is below the peak of live bytes, whatever the scratch.
-    fn suits_unknown_scratch(&self) -> bool {
-        let Schedule { graph, timeline } = self.stored;
-        graph.operators().all(|operator| operator.scratch != Scratch::Unknown)
-            || self.bytes() <= Loads::of(graph, timeline, ALIGNMENT).peak()
-                && scratch::leaves_room(self.stored, self.layout)
     }
 }
 

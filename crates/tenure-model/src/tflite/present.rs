@@ -8,7 +8,7 @@ use super::flatbuffer::{File, ints};
 use super::schema::{metadata, model};
 use super::{PLAN_ENTRY, read, resolver};
 use crate::error::Result;
-use crate::graph::{Graph, Operator, Sharing, Storage, TensorId};
+use crate::graph::{Graph, Operator, Sharing, Storage, Subgraph, TensorId};
 use crate::planning::{Layout, Loads, Schedule, survey_planner};
 use crate::{Kernels, Options, Rule};
 
@@ -77,6 +77,11 @@ impl PresentPlan {
             let starts = self.offset(a).zip(self.offset(b));
             starts.is_some_and(|(x, y)| x.max(y) < (x + graph.bytes(a)).min(y + graph.bytes(b)))
         };
+        let Subgraph { inputs, outputs, .. } = &graph.subgraphs[0];
+        let covers_input = |&output: &TensorId| inputs.iter().any(|&it| it != output && meet(it, output));
+        if graph.keeps_inputs && outputs.iter().any(covers_input) {
+            return Some("puts an output over an input, which spoils state that is copied back".into());
+        }
         let is_off = |rule| options.disabled.contains(&rule);
         let is_forbidden = |operator: &&Operator| match operator.sharing {
             Sharing::Nothing => false,

@@ -5,22 +5,26 @@
 
 use std::collections::HashMap;
 
-use tenure_plan::{Buffer, Plan, Planner};
+use tenure_plan::{Buffer, Plan};
 
 use super::ALIGNMENT;
 use crate::error::Result;
-use crate::graph::Scratch;
-use crate::planning::{Layout, Loads, Schedule, survey_planner};
+use crate::graph::{Graph, Scratch};
+use crate::planning::{Layout, Loads, Schedule, Timeline, survey_planner};
+
+/// The bytes in use at each step when the runtime places the tensors. It keeps no input for the caller.
+fn unplanned_loads(graph: &Graph) -> Result<Loads> {
+    Ok(Loads::of(graph, &Timeline::of(graph)?, ALIGNMENT))
+}
 
 /// The steps whose scratch is unknown, each with the height that its tensors must stay under.
-fn ceilings(stored: &Schedule, planned: &Schedule) -> Vec<(usize, u64)> {
+fn ceilings(stored: &Schedule, loads: &Loads, planned: &Schedule) -> Vec<(usize, u64)> {
     let unknown = |Schedule { graph, timeline }: &Schedule| {
         let steps = timeline.operators(graph).filter(|(_, operator)| operator.scratch == Scratch::Unknown);
         steps
             .map(|(step, operator)| (step, (timeline.steps[step].subgraph, operator.position)))
             .collect::<Vec<_>>()
     };
-    let loads = Loads::of(&stored.graph, &stored.timeline, ALIGNMENT);
     let live: HashMap<_, _> =
         unknown(stored).into_iter().map(|(step, place)| (place, loads.at(step))).collect();
     unknown(planned).into_iter().map(|(step, place)| (step, live[&place])).collect()
@@ -34,19 +38,34 @@ fn stays_under(ceilings: &[(usize, u64)], Schedule { graph, timeline }: &Schedul
     })
 }
 
-pub fn leaves_room(stored: &Schedule, layout: &Layout) -> bool {
-    stays_under(&ceilings(stored, &layout.schedule), &layout.schedule, layout.plan.offsets())
+fn has_unknown(graph: &Graph) -> bool {
+    graph.operators().any(|operator| operator.scratch == Scratch::Unknown)
+}
+
+/// No placement is below the peak of live bytes, whatever the scratch.
+pub fn leaves_room(stored: &Schedule, layout: &Layout) -> Result<bool> {
+    let loads = unplanned_loads(&stored.graph)?;
+    Ok(!has_unknown(&stored.graph)
+        || layout.plan.arena_bytes() <= loads.peak()
+            && stays_under(
+                &ceilings(stored, &loads, &layout.schedule),
+                &layout.schedule,
+                layout.plan.offsets(),
+            ))
 }
 
 /// Other offsets that leave room for scratch of any size, if the layout's do not and such are found.
-/// `planner` has the last word on whether they fit its capacity.
-pub fn make_room(stored: &Schedule, layout: &Layout, planner: &Planner) -> Result<Option<Plan>> {
-    let ceilings = ceilings(stored, &layout.schedule);
+pub fn make_room(stored: &Schedule, layout: &Layout) -> Result<Option<Plan>> {
+    if !has_unknown(&stored.graph) {
+        return Ok(None);
+    }
+    let loads = unplanned_loads(&stored.graph)?;
+    let ceilings = ceilings(stored, &loads, &layout.schedule);
     if stays_under(&ceilings, &layout.schedule, layout.plan.offsets()) {
         return Ok(None);
     }
     let least = layout.plan.arena_bytes().next_multiple_of(ALIGNMENT);
-    let most = Loads::of(&stored.graph, &stored.timeline, ALIGNMENT).peak().max(least);
+    let most = loads.peak().max(least);
     let mut heights = [0, 1, 2, 4].map(|quarters| least + (most - least) / 4 * quarters).to_vec();
     heights.dedup();
     for height in heights {
@@ -57,14 +76,8 @@ pub fn make_room(stored: &Schedule, layout: &Layout, planner: &Planner) -> Resul
         }
         if let Ok(plan) = survey_planner().capacity(height).plan(&problem) {
             let offsets = plan.offsets()[..layout.problem.buffers().len()].to_vec();
-            let plan = layout.problem.verify(offsets)?;
-            return Ok(fits(planner, plan.arena_bytes()).then_some(plan));
+            return Ok(Some(layout.problem.verify(offsets)?));
         }
     }
     Ok(None)
-}
-
-fn fits(planner: &Planner, bytes: u64) -> bool {
-    let mut problem = tenure_plan::Problem::new();
-    problem.add(Buffer::new("arena", 0..1, bytes)).is_ok() && planner.plan(&problem).is_ok()
 }

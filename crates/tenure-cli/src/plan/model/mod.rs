@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Leave an ONNX model's inputs and outputs of this name out of the arena; * stands for any text
     #[arg(long, value_name = "PATTERN")]
     outside: Vec<String>,
+    /// Reuse the inputs' bytes even where an output looks like state that is copied back to an input
+    #[arg(long)]
+    overwrite_inputs: bool,
     /// Turn off these ways of sharing bytes
     #[arg(long, value_name = "RULE,...", value_enum, value_delimiter = ',')]
     without: Vec<Rule>,
@@ -78,7 +81,8 @@ impl Arguments {
             Kernels::Any => tenure_model::Kernels::Any,
             Kernels::Reference => tenure_model::Kernels::Reference,
         });
-        let options = self.outside.iter().fold(options, Options::outside);
+        let options =
+            self.outside.iter().fold(options.overwrite_inputs(self.overwrite_inputs), Options::outside);
         self.without.iter().fold(options, |options, rule| {
             options.without(match rule {
                 Rule::Views => tenure_model::Rule::Views,

@@ -10,8 +10,8 @@ mod turn;
 use super::arena::{operator_record_bytes, tensor_record_bytes};
 use super::{ALIGNMENT, PresentPlan, read, write};
 use crate::error::Result;
-use crate::graph::{Graph, Scratch, Sharing, Storage};
-use crate::planning::{self, Loads, Schedule, survey_planner};
+use crate::graph::{Graph, Scratch, Sharing, Storage, Subgraph};
+use crate::planning::{self, Loads, Schedule, feedback, survey_planner};
 use crate::splitting::{Candidate, Division, Network, Prices, Rewriter, Style};
 use crate::{Error, Model, Options, Ram, Target};
 
@@ -35,7 +35,7 @@ impl<'a> Tflite<'a> {
         // A plan for the target with the most scratch leaves room for the others'.
         let targets = options.targets();
         let (planned_for, most_records) = (targets[0], targets[targets.len() - 1]);
-        let stored = Schedule::of(read::read_for(&model.bytes, planned_for)?)?;
+        let stored = Schedule::of(feedback::guard(read::read_for(&model.bytes, planned_for)?, options))?;
         let Schedule { graph, timeline } = &*stored;
         let mut steps = Vec::new();
         read::inspect(&model.bytes, None, &mut |kernel| steps.push(steps::step(kernel)))?;
@@ -45,11 +45,12 @@ impl<'a> Tflite<'a> {
         let obstacle = read::stale_shape(graph).or_else(|| present.as_ref()?.dependence(graph));
         let is_regular = obstacle.is_none() && !timeline.irregular.contains(&true);
         let tensor = tensor_record_bytes(most_records);
+        let Subgraph { inputs, outputs, .. } = &graph.subgraphs[0];
         let mut network = Network {
             tensors: graph.tensors.clone(),
             symbols: Vec::new(),
             steps: Vec::new(),
-            outputs: graph.subgraphs[0].outputs.clone(),
+            outputs: outputs.iter().chain(inputs.iter().filter(|_| graph.keeps_inputs)).copied().collect(),
             style: if options.unrolled { Style::Unrolled } else { Style::FixedLoop },
             prices: Prices {
                 loop_records: PRICES.loop_records * tensor,
@@ -91,7 +92,10 @@ impl<'a> Tflite<'a> {
             network.steps.push(step);
         }
         let record_bytes = Ram::of(&model.bytes, most_records)?.record_bytes;
-        let options = Options::new().target(planned_for).planner(survey_planner());
+        let options = Options::new()
+            .target(planned_for)
+            .overwrite_inputs(options.overwrite_inputs)
+            .planner(survey_planner());
         Ok(Self { model, options, targets, graph: graph.clone(), network, record_bytes, obstacle })
     }
 
@@ -101,7 +105,7 @@ impl<'a> Tflite<'a> {
     }
 
     fn with_plan(&self, file: &[u8]) -> Result<Vec<u8>> {
-        let mut graph = read::read_with(file, &self.options)?;
+        let mut graph = feedback::guard(read::read_with(file, &self.options)?, &self.options);
         let merged = carried::merge(&mut graph);
         let (layout, _) = planning::plan(&Schedule::of(graph)?, ALIGNMENT, &self.options)?;
         if layout.plan.arena_bytes() > i32::MAX as u64 {
