@@ -13,7 +13,7 @@ use super::config::Config;
 use super::ordered::Ordered;
 use super::page_map::{Holder, Kind, PageMap};
 use super::request::Request;
-use super::stats::Stats;
+use super::stats::{Parting, Stats};
 use super::trace::{self, Event};
 use super::visit::Visitor;
 use crate::backend::Backend;
@@ -171,10 +171,9 @@ impl Engine {
         Error::Backend(error)
     }
 
-    /// `None` if no live block starts at the address. Else whether the pool is orphaned; if it is not,
-    /// and the caller has no handle, it may be gone once this returns.
+    /// `None` if no live block starts at the address.
     #[inline(always)]
-    pub fn free(&self, address: usize, holder: Holder) -> Option<bool> {
+    pub fn free(&self, address: usize, holder: Holder) -> Option<Parting<'_>> {
         let size = self.size_to_poison(address);
         let Some((block, kind)) = self.map.claim(address, holder) else {
             self.invalid_frees.fetch_add(1, Relaxed);

@@ -103,7 +103,9 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if self.engine().free(self.start, Holder::Lease) == Some(true) {
+        // Unless it is orphaned, the engine may be gone once the parting is dropped. No call on it is
+        // under way by then.
+        if self.engine().free(self.start, Holder::Lease).is_some_and(|parting| parting.is_orphaned) {
             let _farewell = self.engine().visitor.farewell();
             // SAFETY: the last handle made a reference for this lease, and it is given up once.
             drop(unsafe { Arc::from_raw(self.engine) });

@@ -1,5 +1,6 @@
 //! A pool's figures.
 
+use crate::sys::lock::Leaving;
 use crate::{Error, OutOfMemory, Place, Shortage};
 
 /// A pool's figures at one moment.
@@ -104,6 +105,13 @@ pub(super) struct Leases {
     pub count: isize,
     /// The pool's handles are gone, and each buffer now counts as a reference to it.
     orphaned: bool,
+}
+
+/// A free that is done but for opening its lock. The pool's last handle needs that lock, so the pool
+/// outlives this, and every call that returned it.
+pub(super) struct Parting<'a> {
+    pub is_orphaned: bool,
+    pub _lock: Leaving<'a>,
 }
 
 impl Leases {

@@ -5,6 +5,7 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 #[cfg(not(loom))]
 use std::sync::atomic::AtomicU8;
@@ -93,7 +94,13 @@ pub(crate) struct Guard<'a, T> {
     access: PhantomData<&'a mut T>,
 }
 
-impl<T> Guard<'_, T> {
+impl<'a, T> Guard<'a, T> {
+    /// Gives up the value, and keeps the lock until the result is dropped.
+    #[inline]
+    pub fn leave(self) -> Leaving<'a> {
+        Leaving(&ManuallyDrop::new(self).lock.state)
+    }
+
     /// Runs an action with the lock open. It is taken again even if the action panics.
     pub fn unlocked<R>(&mut self, action: impl FnOnce() -> R) -> R {
         struct Retake<'a, T>(&'a Lock<T>);
@@ -139,6 +146,17 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
+/// A lock that its drop opens. It borrows only an atomic, so another thread may free the lock as soon as
+/// it is open, as with the count of an `Arc`.
+pub(crate) struct Leaving<'a>(&'a AtomicU8);
+
+impl Drop for Leaving<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(OPEN, Release);
+    }
+}
+
 #[cfg(all(test, loom))]
 mod tests {
     use loom::cell::Cell;
@@ -165,6 +183,16 @@ mod tests {
     #[test]
     fn guards_exclude_each_other() {
         race(|lock| increment(&lock.lock()));
+    }
+
+    #[test]
+    fn a_lock_that_is_being_left_excludes_guards() {
+        race(|lock| {
+            let guard = lock.lock();
+            increment(&guard);
+            let _leaving = guard.leave();
+            assert!(lock.try_lock().is_none());
+        });
     }
 
     #[test]

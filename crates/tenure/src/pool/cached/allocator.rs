@@ -4,6 +4,7 @@ use crate::Shortage;
 use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
+use crate::pool::stats::Parting;
 use crate::space::{Effort, ExtentId, Space};
 use crate::sys::fork::Side;
 use crate::sys::lock::{Guard, Lock};
@@ -71,9 +72,9 @@ impl Cached {
         place(&mut sweep.caches[0], &mut central, map, order, Effort::LastResort)
     }
 
-    /// Frees a claimed block. True if the pool is orphaned; if not, it may be gone once this returns.
+    /// Frees a claimed block.
     #[inline(always)]
-    pub fn free(&self, map: &PageMap, block: Block, kind: Kind, holder: Holder) -> bool {
+    pub fn free(&self, map: &PageMap, block: Block, kind: Kind, holder: Holder) -> Parting<'_> {
         let mut cache = self.shards.mine();
         match kind {
             Kind::Slot { class, requested } => {
@@ -85,7 +86,7 @@ impl Cached {
             }
             Kind::Central { .. } => self.free_centrally(&mut cache, block.id()),
         }
-        cache.leases.end(holder as isize)
+        Parting { is_orphaned: cache.leases.end(holder as isize), _lock: cache.leave() }
     }
 
     #[inline(always)]

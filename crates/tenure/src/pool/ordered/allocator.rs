@@ -6,7 +6,7 @@ use super::streams::{MAX_STREAMS, StreamId};
 use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
-use crate::pool::stats::Stats;
+use crate::pool::stats::{Parting, Stats};
 use crate::space::Space;
 use crate::stream::{Timeline, Uses};
 use crate::sys::fork::{Process, Side};
@@ -51,9 +51,9 @@ impl Ordered {
         Ok(found)
     }
 
-    /// Frees a claimed block. True if the pool is orphaned; if not, it may be gone once this returns.
+    /// Frees a claimed block.
     #[inline(never)]
-    pub fn free(&self, map: &PageMap, block: Block, kind: Kind, holder: Holder) -> bool {
+    pub fn free(&self, map: &PageMap, block: Block, kind: Kind, holder: Holder) -> Parting<'_> {
         let is_inherited = self.check_inherited().is_ok();
         let mut state = self.state.lock();
         let (requested, _) = state.central.sizes(block, kind);
@@ -61,7 +61,7 @@ impl Ordered {
         if is_inherited {
             state.free(map, block, requested);
         }
-        state.leases.end(holder as isize)
+        Parting { is_orphaned: state.leases.end(holder as isize), _lock: state.leave() }
     }
 
     /// See [`Central::resize`]. A block that streams may be using keeps its size.
