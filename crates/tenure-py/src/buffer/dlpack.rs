@@ -11,6 +11,7 @@ use pyo3::types::IntoPyDict;
 use tenure::{Place, SharedBuffer};
 
 use super::element::ELEMENTS;
+use super::torch::Lender;
 use super::{Buffer, MAX_DIMENSIONS, bytes_in, strides};
 
 const CPU: i32 = 1;
@@ -209,21 +210,29 @@ pub fn import(tensor: &Bound<'_, PyAny>) -> PyResult<Buffer> {
     // Only this tells pinned memory from the CPU's other memory.
     let device = tensor.call_method0("__dlpack_device__").and_then(|it| it.extract::<(i32, i32)>());
     let is_pinned = device.is_ok_and(|(kind, _)| kind == PINNED);
-    let taken = take::<Versioned>(&capsule, is_pinned).or_else(|| take::<Unversioned>(&capsule, is_pinned));
-    taken.unwrap_or(Err("__dlpack__ gave no unused tensor")).map_err(PyBufferError::new_err)
+    let lender = Lender::of(tensor)?;
+    let buffer = match take::<Versioned>(&capsule) {
+        Some(owned) => adopt(owned, is_pinned, lender),
+        None => take::<Unversioned>(&capsule)
+            .map_or(Err("__dlpack__ gave no unused tensor"), |owned| adopt(owned, is_pinned, lender)),
+    };
+    buffer.map_err(PyBufferError::new_err)
 }
 
-fn take<M: Managed>(capsule: &Bound<'_, PyAny>, is_pinned: bool) -> Option<Result<Buffer, &'static str>> {
+fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<Owned<M>> {
     // SAFETY: renaming the capsule makes its tensor ours, and the name is static.
-    let owned = unsafe {
+    unsafe {
         let owned = Owned(peek::<M>(capsule.as_ptr())?);
         ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr());
-        owned
-    };
-    Some(adopt(owned, is_pinned))
+        Some(owned)
+    }
 }
 
-fn adopt<M: Managed>(owned: Owned<M>, is_pinned: bool) -> Result<Buffer, &'static str> {
+fn adopt<M: Managed>(
+    owned: Owned<M>,
+    is_pinned: bool,
+    lender: Option<Lender<'_>>,
+) -> Result<Buffer, &'static str> {
     // SAFETY: the tensor is alive while it is owned.
     let (tensor, flags) =
         unsafe { owned.0.as_ref() }.parts().ok_or("the tensor has an unknown version of DLPack")?;
@@ -256,7 +265,15 @@ fn adopt<M: Managed>(owned: Owned<M>, is_pinned: bool) -> Result<Buffer, &'stati
     }
     let address = NonNull::new(tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize))
         .unwrap_or(NonNull::dangling());
-    // SAFETY: the owner keeps the memory valid, and Rust never takes a slice of it.
-    let memory = unsafe { tenure::Buffer::from_raw_parts(address, size, place, owned) }.into_shared();
+    if size > 0 && tensor.data.is_null() {
+        return Err("the tensor has no memory");
+    }
+    let addresses = address.addr().get()..address.addr().get().saturating_add(size);
+    let keep = |lender: Lender<'_>| {
+        lender.keep(addresses, place == Place::Host).ok_or("the tensor does not lie within its storage")
+    };
+    let kept = lender.filter(|_| size > 0).map(keep).transpose()?;
+    // SAFETY: the owners keep the memory valid, and Rust never takes a slice of it.
+    let memory = unsafe { tenure::Buffer::from_raw_parts(address, size, place, (owned, kept)) }.into_shared();
     Ok(Buffer { memory, writable: flags & READ_ONLY == 0, element, shape })
 }

@@ -2,7 +2,9 @@
 
 mod dlpack;
 mod element;
+mod pointers;
 mod protocol;
+mod torch;
 
 use std::ffi::c_int;
 
@@ -52,7 +54,7 @@ impl Buffer {
 
 #[pymethods]
 impl Buffer {
-    /// The bytes of a contiguous object that has the buffer protocol.
+    /// The bytes of a contiguous object that has the buffer protocol. One that holds objects or pointers is refused.
     #[staticmethod]
     fn adopt(owner: &Bound<'_, PyAny>) -> PyResult<Self> {
         protocol::import(owner)

@@ -8,13 +8,18 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
 use tenure::{Error, Place};
 
-use super::{Buffer, strides};
+use super::{Buffer, pointers, strides};
 use crate::errors::OrRaise;
 
 pub fn import(owner: &Bound<'_, PyAny>) -> PyResult<Buffer> {
-    let view = PyUntypedBuffer::get(owner)?;
+    let view = PyMemoryView::from(owner)?;
+    if pointers::are_in(&view)? {
+        return Err(PyBufferError::new_err("memory that holds objects or pointers cannot be adopted"));
+    }
+    let view = PyUntypedBuffer::get(&view)?;
     if !view.is_c_contiguous() {
         return Err(PyBufferError::new_err("only contiguous memory can be adopted"));
     }

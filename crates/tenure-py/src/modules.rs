@@ -1,0 +1,44 @@
+//! Finds what the program has imported.
+#![allow(unsafe_code)]
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyModule, PyString, PyType};
+
+/// A module, if it has been imported.
+pub fn loaded<'py>(py: Python<'py>, name: &str) -> Option<Bound<'py, PyModule>> {
+    all(py)?.get_item(name).ok()??.cast_into().ok()
+}
+
+/// The globals of such a module. From here on, nothing runs any of the program's code.
+pub fn globals<'py>(py: Python<'py>, module: &str) -> Option<Bound<'py, PyDict>> {
+    Some(item(&all(py)?, module)?.cast::<PyModule>().ok()?.dict())
+}
+
+fn all(py: Python<'_>) -> Option<Bound<'_, PyDict>> {
+    // SAFETY: the call returns a borrowed reference to `sys.modules`.
+    unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?.cast_into().ok()
+}
+
+/// One of its classes.
+pub fn class<'py>(py: Python<'py>, module: &str, name: &str) -> Option<Bound<'py, PyType>> {
+    item(&globals(py, module)?, name)?.cast_into().ok()
+}
+
+/// The same, if it is written in C, so that the program can neither have made it nor have changed it.
+pub fn native_class<'py>(py: Python<'py>, module: &str, name: &str) -> Option<Bound<'py, PyType>> {
+    // SAFETY: it is a type.
+    let flags = |class: &Bound<'_, PyType>| unsafe { ffi::PyType_GetFlags(class.as_type_ptr()) };
+    class(py, module, name)
+        .filter(|class| flags(class) & ffi::Py_TPFLAGS_IMMUTABLETYPE != 0)
+        .filter(|class| class.name().is_ok_and(|own| own == name))
+}
+
+/// A look-up by hash would call the `__eq__` of another key with that hash.
+pub fn item<'py>(dict: &Bound<'py, PyDict>, name: &str) -> Option<Bound<'py, PyAny>> {
+    let name = PyString::new(dict.py(), name);
+    // SAFETY: both are strings.
+    let is_it =
+        |key: &Bound<'_, PyString>| unsafe { ffi::PyUnicode_Compare(key.as_ptr(), name.as_ptr()) } == 0;
+    dict.iter().find(|(key, _)| key.cast().is_ok_and(is_it)).map(|(_, value)| value)
+}
