@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
 use tenure_profile::Frame;
 
 unsafe extern "C" {
@@ -69,6 +70,23 @@ unsafe fn word(base: usize, offset: usize) -> usize {
 
 fn object(address: usize) -> *mut PyObject {
     ptr::with_exposed_provenance_mut(address)
+}
+
+/// `None` unless it is a string.
+pub fn text_of(name: &Bound<'_, PyAny>) -> Option<String> {
+    // SAFETY: it is a string.
+    name.is_instance_of::<PyString>().then(|| unsafe { read_text(name.as_ptr()) })
+}
+
+/// Unlike encoding, this needs no GIL, and calls no error handler for a surrogate.
+///
+/// # Safety
+/// The object is a string.
+unsafe fn read_text(string: *mut PyObject) -> String {
+    // SAFETY: these calls only read it.
+    let characters =
+        unsafe { (0..ffi::PyUnicode_GetLength(string)).map(|index| ffi::PyUnicode_ReadChar(string, index)) };
+    characters.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 impl Interpreter {
@@ -250,13 +268,8 @@ impl RawFrame<'_> {
 
     /// Its function, file and line.
     pub fn describe(self) -> Frame {
-        // SAFETY: a code object's names are strings that never change, and these calls only read them.
-        let text = |offset| unsafe {
-            let string = object(word(self.code(), offset));
-            let characters =
-                (0..ffi::PyUnicode_GetLength(string)).map(|index| ffi::PyUnicode_ReadChar(string, index));
-            characters.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect::<String>()
-        };
+        // SAFETY: a code object's names are strings that never change.
+        let text = |offset| unsafe { read_text(object(word(self.code(), offset))) };
         Frame::python(&text(self.interpreter.name), &text(self.interpreter.file), self.line())
     }
 
@@ -266,9 +279,9 @@ impl RawFrame<'_> {
         unsafe {
             let borrow = |address| Bound::from_borrowed_ptr_or_opt(py, object(address));
             let code = Bound::from_borrowed_ptr(py, object(self.code()));
-            let names: Vec<String> = code.getattr("co_varnames")?.extract()?;
+            let names = code.getattr("co_varnames")?.cast_into::<PyTuple>()?;
             let locals =
-                names.into_iter().enumerate().filter_map(|(at, name)| Some((name, borrow(self.local(at))?)));
+                names.iter().enumerate().filter_map(|(at, name)| text_of(&name).zip(borrow(self.local(at))));
             Ok((
                 Bound::from_borrowed_ptr(py, object(self.field(self.interpreter.layout.globals))),
                 locals.collect(),

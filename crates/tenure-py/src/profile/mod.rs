@@ -16,6 +16,7 @@ mod names;
 mod python_stack;
 mod recorder;
 mod resident;
+mod tensors;
 mod variables;
 mod watcher;
 

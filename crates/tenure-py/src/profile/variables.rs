@@ -1,8 +1,9 @@
 //! Looks at the program's variables, for what allocations cannot tell: the names of modules, and
 //! which objects keep which blocks.
 //!
-//! All of it happens under the GIL without running Python code, so the program never sees our references.
-//! That rules out `intern!`, whose first use lets go of the GIL.
+//! All of it happens under the GIL without running Python code, so the program never sees our references,
+//! and none of them is an object's last. That rules out any attribute of a class that the program could
+//! change; and `intern!` and fetching an error, whose first uses let go of the GIL.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -13,7 +14,9 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyModule, PyString, PyType};
 
-use super::interpreter::{Interpreter, Variable};
+use super::interpreter::{Interpreter, Variable, text_of};
+use super::tensors::{Tensor, Tensors};
+use crate::modules::{self, class, item, native_class};
 
 /// The most objects that one look visits.
 const MOST_OBJECTS: usize = 100_000;
@@ -44,8 +47,7 @@ impl<'py> Variables<'py> {
     pub fn new(py: Python<'py>) -> Self {
         // SAFETY: the GIL is held. A collection would run the program's finalizers on this thread.
         let mut found = Self { py, all: Vec::new(), collector_was_on: unsafe { ffi::PyGC_Disable() } != 0 };
-        let mut globals: Vec<_> =
-            loaded(py, "__main__").map(|module| module.dict().into_any()).into_iter().collect();
+        let mut globals: Vec<_> = modules::globals(py, "__main__").map(Bound::into_any).into_iter().collect();
         let (mut own, mut others) = (Vec::new(), Vec::new());
         Interpreter::get().inspect(|interpreter| {
             interpreter.each_frame(py, |frame| match frame.variables(py) {
@@ -60,7 +62,7 @@ impl<'py> Variables<'py> {
             });
         });
         for (name, value) in globals.iter().filter_map(|it| it.cast::<PyDict>().ok()).flatten() {
-            found.all.extend(name.extract().ok().map(|name| (name, value)));
+            found.all.extend(text_of(&name).map(|name| (name, value)));
         }
         found.all.extend(own.into_iter().chain(others));
         found
@@ -72,7 +74,7 @@ impl<'py> Variables<'py> {
 
     /// The path of each module that a variable holds, such as `model.layers.0`, by its address.
     pub fn module_paths(&self) -> HashMap<usize, String> {
-        let Some(module_type) = member(self.py, "torch.nn.modules.module", "Module") else {
+        let Some(module_type) = class(self.py, "torch.nn.modules.module", "Module") else {
             return HashMap::default();
         };
         // SAFETY: both are types.
@@ -104,13 +106,10 @@ impl<'py> Variables<'py> {
 
     /// The arrays and tensors that the variables lead to, and whether those are all.
     pub fn holders(&self) -> (Vec<Holder>, bool) {
-        let [array, tensor, parameter] =
-            [("numpy", "ndarray"), ("torch", "Tensor"), ("torch.nn.parameter", "Parameter")].map(
-                |(module, name)| {
-                    member(self.py, module, name).map_or(std::ptr::null_mut(), |it| it.as_ptr().cast())
-                },
-            );
-        let function = member(self.py, "types", "FunctionType");
+        let array =
+            native_class(self.py, "numpy", "ndarray").map_or(std::ptr::null_mut(), |it| it.as_type_ptr());
+        let tensors = Tensors::new(self.py);
+        let function = class(self.py, "types", "FunctionType");
         let mut search = Search {
             seen: HashSet::default(),
             pending: VecDeque::new(),
@@ -128,8 +127,15 @@ impl<'py> Variables<'py> {
             let class = object.get_type_ptr();
             if class == array {
                 holders.extend(array_holder(&object, variable).ok().flatten());
-            } else if class == tensor || class == parameter {
-                holders.extend(tensor_holder(&object, variable, class == tensor).ok());
+            } else if let Some(tensors) = tensors.as_ref().filter(|tensors| tensors.includes(&object)) {
+                let holder = |Tensor { block, bytes, has_graph }| Holder {
+                    variable,
+                    block,
+                    bytes,
+                    has_graph,
+                    references: None,
+                };
+                holders.extend(tensors.read(&object).map(holder));
             // Through these, everything leads to everything.
             } else if !(object.is_instance_of::<PyType>()
                 || object.is_instance_of::<PyModule>()
@@ -223,21 +229,6 @@ fn array_holder(array: &Bound<'_, PyAny>, variable: usize) -> PyResult<Option<Ho
     }))
 }
 
-/// It asks only for plain fields, since another thread may be changing the tensor without the GIL.
-fn tensor_holder(tensor: &Bound<'_, PyAny>, variable: usize, may_have_graph: bool) -> PyResult<Holder> {
-    let py = tensor.py();
-    let number = |method| tensor.call_method0(method)?.extract::<usize>();
-    let offset = number(PyString::intern(py, "storage_offset"))?
-        .wrapping_mul(number(PyString::intern(py, "element_size"))?);
-    Ok(Holder {
-        variable,
-        block: number(PyString::intern(py, "data_ptr"))?.wrapping_sub(offset),
-        bytes: tensor.getattr(PyString::intern(py, "nbytes"))?.extract()?,
-        has_graph: may_have_graph && tensor.getattr(PyString::intern(py, "requires_grad"))?.extract()?,
-        references: None,
-    })
-}
-
 fn submodules<'py>(module: &Bound<'py, PyAny>) -> Option<Vec<Variable<'py>>> {
     // SAFETY: the call takes any object, and returns a new reference or sets an error.
     let fields = unsafe {
@@ -246,25 +237,6 @@ fn submodules<'py>(module: &Bound<'py, PyAny>) -> Option<Vec<Variable<'py>>> {
             ffi::PyObject_GenericGetDict(module.as_ptr(), std::ptr::null_mut()),
         )
     };
-    let modules = fields.ok()?.cast::<PyDict>().ok()?.get_item("_modules").ok()??;
-    Some(
-        modules
-            .cast::<PyDict>()
-            .ok()?
-            .iter()
-            .filter_map(|(name, it)| Some((name.extract().ok()?, it)))
-            .collect(),
-    )
-}
-
-/// A module, if it has been imported.
-pub fn loaded<'py>(py: Python<'py>, name: &str) -> Option<Bound<'py, PyModule>> {
-    // SAFETY: the call returns a borrowed reference to `sys.modules`.
-    let modules = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?;
-    modules.cast::<PyDict>().ok()?.get_item(name).ok()??.cast_into().ok()
-}
-
-/// A class of a module that has been imported.
-fn member<'py>(py: Python<'py>, module: &str, name: &str) -> Option<Bound<'py, PyType>> {
-    loaded(py, module)?.dict().get_item(name).ok()??.cast_into().ok()
+    let modules = item(fields.ok()?.cast().ok()?, "_modules")?;
+    Some(modules.cast::<PyDict>().ok()?.iter().filter_map(|(name, it)| Some((text_of(&name)?, it))).collect())
 }

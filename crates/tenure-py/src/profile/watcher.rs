@@ -8,9 +8,9 @@ use tenure::{Manager, Place};
 use tenure_profile::{Frame, FrameId, Record};
 
 use super::recorder::Recorder;
-use super::variables::{self, Variables};
+use super::variables::Variables;
 use super::{RECORDER, findings};
-use crate::system;
+use crate::{modules, system};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 /// Each job pauses this many times as long as it took.
@@ -104,7 +104,7 @@ pub fn look(py: Python<'_>) {
 
 /// A notebook's cells are no files. Their source is in Python's `linecache`.
 pub fn find_sources(py: Python<'_>) {
-    let Some(cache) = variables::loaded(py, "linecache") else { return };
+    let Some(cache) = modules::loaded(py, "linecache") else { return };
     let lacking = RECORDER.with(|recorder| {
         let frames = (0..).zip(recorder.journal.process().stacks.frames());
         let lacking = frames.filter(|(_, frame)| frame.detail.is_empty() && frame.is_own());
