@@ -29,7 +29,11 @@ changes = [
     lambda tensor: tensor.share_memory_(),
     swap,
 ]
-makers = [lambda: torch.ones(MIB), lambda: torch.ones(2 * MIB)[MIB:], lambda: torch.ones(MIB).as_subclass(Subclass)]
+makers = [
+    lambda: torch.ones(MIB),
+    lambda: torch.ones(2 * MIB)[MIB:],
+    lambda: torch.ones(MIB).as_subclass(Subclass),
+]
 for make in makers:
     for change in changes:
         tensor = make()
