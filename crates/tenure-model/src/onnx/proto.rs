@@ -20,6 +20,8 @@ pub type Opsets<'a> = HashMap<&'a str, i64>;
 
 #[derive(Default)]
 pub struct ModelProto<'a> {
+    /// Of the file's format.
+    pub version: i64,
     pub graph: GraphProto<'a>,
     pub opsets: Opsets<'a>,
     /// By domain, name and overload.
@@ -131,6 +133,7 @@ pub fn parse(bytes: &[u8]) -> Result<ModelProto<'_>> {
     let (mut model, mut graphs) = (ModelProto::default(), 0);
     Parser { fields: 0, depth: 0 }.each(bytes, |parser, field| {
         match field.number {
+            1 => model.version = field.int()?,
             MODEL_GRAPH => (model.graph, graphs) = (parser.graph(field.bytes)?, graphs + 1),
             8 => parser.opset(field.bytes, &mut model.opsets)?,
             25 => model.functions.extend([parser.function(field.bytes)?]),

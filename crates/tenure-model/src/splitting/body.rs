@@ -88,14 +88,6 @@ impl Body {
         Some(body)
     }
 
-    /// The pieces that are taken from whole tensors.
-    pub fn sources(&self) -> impl Iterator<Item = &Piece> {
-        self.actions.iter().filter_map(|action| match *action {
-            Action::Slice { from: Operand::Whole(_), to } => Some(&self.pieces[to]),
-            _ => None,
-        })
-    }
-
     /// The pieces that are kept.
     pub fn results(&self) -> impl Iterator<Item = &Piece> {
         self.actions.iter().filter_map(|action| match *action {
@@ -110,6 +102,32 @@ impl Body {
             Action::Run { step, rules, .. } => Some((*step, &network.steps[*step].rules[rules[cut]])),
             _ => None,
         })
+    }
+
+    /// Whether no piece has a halo along a cut, and no tensor has rows beyond its whole units.
+    pub fn is_proportional(&self, network: &Network, cut: usize) -> bool {
+        self.rules(network, cut).all(|(_, rule)| rule.window.is_proportional)
+    }
+
+    /// Whether some tensor's rows for each unit change with the inputs' sizes.
+    pub fn is_elastic(&self, network: &Network, cut: usize) -> bool {
+        self.rules(network, cut).any(|(_, rule)| rule.window.is_elastic)
+    }
+
+    /// What bounds the units of a cut, so that no piece is too short. Each of these tensors, with
+    /// so many rows added, must have its span's rate for every unit.
+    pub fn limits(&self, network: &Network, cut: usize) -> Vec<(TensorId, Span, Dim)> {
+        let limit = |piece: &Piece, least_rows: Dim| {
+            let span = piece.spans[cut]?;
+            Some((piece.tensor, span, span.halo[0].min(span.halo[1]) - (least_rows - span.rate).max(0)))
+        };
+        let kept = self.results().filter_map(|piece| Some((piece.tensor, piece.spans[cut]?, 0)));
+        let read = self.actions.iter().filter_map(|action| {
+            let Action::Run { step, rules, inputs, .. } = action else { return None };
+            let Operand::Piece(first) = (*inputs.first()?)? else { return None };
+            limit(&self.pieces[first], network.steps[*step].rules[rules[cut]].window.least_rows)
+        });
+        kept.chain(read).chain(self.pieces.iter().filter_map(|piece| limit(piece, 1))).collect()
     }
 }
 

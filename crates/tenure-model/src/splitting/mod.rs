@@ -14,7 +14,7 @@ mod rewriter;
 mod search;
 mod stage;
 
-pub use body::{Action, Operand, Piece};
+pub use body::{Action, Body, Operand, Piece};
 pub use cost::Usage;
 pub use cut::{Cut, Span};
 pub use network::{Network, Prices, Rule, Step, Style, Window, broadcast_rules, gcd, reshape_rules};

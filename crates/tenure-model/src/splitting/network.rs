@@ -9,8 +9,6 @@ use crate::graph::{Dim, Storage, Tensor, TensorId, product};
 pub struct Network {
     /// Those stored in the arena count against the budget.
     pub tensors: Vec<Tensor>,
-    /// By tensor and axis, one bit for each dynamic dimension that it follows. Empty if there is none.
-    pub symbols: Vec<Vec<u64>>,
     /// In the order in which they run.
     pub steps: Vec<Step>,
     pub outputs: Vec<TensorId>,
@@ -94,18 +92,22 @@ pub struct Window {
     pub padding: [Dim; 2],
     /// The output's size is in proportion to the input's, whatever that is.
     pub is_proportional: bool,
+    /// That proportion changes with another dynamic size, as where a reshape merges two axes.
+    pub is_elastic: bool,
+    /// The fewest rows of input that it accepts.
+    pub least_rows: Dim,
 }
 
 impl Window {
     pub const POINTWISE: Self = Self::ratio(1, 1);
 
     pub const fn ratio(stride: Dim, spread: Dim) -> Self {
-        Self { stride, spread, padding: [0; 2], is_proportional: true }
+        Self { stride, spread, padding: [0; 2], is_proportional: true, is_elastic: false, least_rows: 1 }
     }
 
     /// A convolution or a pool.
     pub fn sliding(stride: Dim, padding: [Dim; 2]) -> Self {
-        Self { stride, spread: 1, padding, is_proportional: false }
+        Self { padding, is_proportional: false, ..Self::ratio(stride, 1) }
     }
 
     /// A transposed convolution, or an enlargement.
@@ -161,10 +163,6 @@ impl Network {
             &needed - &made_from(start).collect()
         };
         live_at(range.start).union(&live_at(range.end)).copied().collect()
-    }
-
-    pub fn symbols(&self, tensor: TensorId, axis: usize) -> u64 {
-        self.symbols.get(tensor).map_or(0, |axes| axes[axis])
     }
 
     /// Whether a rule's axes and numbers make sense, which a damaged file's need not.

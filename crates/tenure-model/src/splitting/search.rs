@@ -270,7 +270,7 @@ impl<'a> Search<'a> {
                     && let Some(stage) =
                         Stage::new(self.network, &self.usage.last_reads, end, &roles[..length])
                     && stage.body.actions.len() > best
-                    && stage.body.rules(self.network, 0).all(|(_, rule)| rule.window.is_proportional)
+                    && stage.body.is_proportional(self.network, 0)
                     && has_one_piece_of_each(&stage)
                 {
                     longest = Some((stage, axis));

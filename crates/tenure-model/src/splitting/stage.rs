@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::body::{Action, Body, Operand, Piece};
+use super::body::{Action, Body, Operand};
 use super::network::{Network, Step};
 use super::reach::Role;
 use crate::graph::Dim;
@@ -49,24 +49,15 @@ impl Stage {
     }
 }
 
-/// How many units every piece can move by. `None` if that is too few, or might be wrong at another size.
+/// How many units every piece can move by. `None` if that is too few, or if halos would be counted
+/// in rows that change with the inputs' sizes.
 fn units(network: &Network, body: &Body, cut: usize) -> Option<Dim> {
-    let symbols = |piece: &Piece| Some(network.symbols(piece.tensor, piece.spans[cut]?.axis));
-    // The turns are counted from the sources' size, so no ratio to it may depend on another dimension.
-    let common = body.sources().find_map(symbols)?;
-    let is_proportional = body.rules(network, cut).all(|(_, rule)| rule.window.is_proportional);
-    let follows = |own: u64| own == common || (is_proportional && own & common == common);
-    if body.sources().filter_map(symbols).any(|own| own != common)
-        || !body.pieces.iter().filter_map(symbols).all(follows)
-    {
+    // A loop with no result is no loop.
+    body.results().next()?;
+    if body.is_elastic(network, cut) && !body.is_proportional(network, cut) {
         return None;
     }
-    let within = |piece: &Piece, with_halo: bool| {
-        let span = piece.spans[cut]?;
-        let halo = if with_halo { span.halo[0].min(span.halo[1]) } else { 0 };
-        Some((network.size(piece.tensor, span.axis) + halo) / span.rate)
-    };
-    let kept = body.results().filter_map(|piece| within(piece, false)).min()?;
-    Some(body.pieces.iter().filter_map(|piece| within(piece, true)).fold(kept, Dim::min))
-        .filter(|&units| units > 1)
+    let limits = body.limits(network, cut).into_iter();
+    let units = limits.map(|(tensor, span, spare)| (network.size(tensor, span.axis) + spare) / span.rate);
+    units.min().filter(|&units| units > 1)
 }

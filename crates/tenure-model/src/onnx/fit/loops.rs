@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::bounds::{self, Position};
+use super::bounds::{Position, Ruler};
 use super::message::{self, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
 use super::steps::SEQUENCE_OPSET;
-use crate::graph::{Dim, Storage, TensorId};
+use crate::graph::{Dim, TensorId};
 use crate::onnx::element::Element;
 use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Span, Split};
 
@@ -74,16 +74,16 @@ impl Stage<'_> {
     /// pieces under the names of `results`.
     fn write_loop(&self, nodes: &mut Nodes, positions: &mut Vec<Position>, results: &[String]) {
         let (index, body) = (positions.len(), &self.split.stage.body);
-        let (cut, units) = (self.split.cuts[index], self.units(nodes, index));
-        let turns = bounds::turns(&mut nodes.scopes, cut, &units);
+        let ruler =
+            Ruler::new(&mut nodes.scopes, nodes.source, self.network, body, index, self.split.cuts[index]);
+        let turns = ruler.turns(&mut nodes.scopes, nodes.source);
         let joins: Vec<_> = body.results().map(|piece| Join::new(nodes, piece, index)).collect();
         let mut inputs = vec![turns, String::new()];
         inputs.extend(joins.iter().map(|join| join.empty(nodes)));
 
         nodes.scopes.enter();
         let [turn, goes_on, name] = ["turn", "goes_on", "body"].map(|hint| nodes.scopes.fresh(hint));
-        let is_proportional = body.rules(self.network, index).all(|(_, rule)| rule.window.is_proportional);
-        positions.push(Position::new(&mut nodes.scopes, cut, &turn, &units, is_proportional));
+        positions.push(Position::new(&mut nodes.scopes, nodes.source, ruler, &turn));
         let pieces = if positions.len() == self.split.cuts.len() {
             self.write_turn(nodes, positions)
         } else {
@@ -117,26 +117,6 @@ impl Stage<'_> {
         }
     }
 
-    fn units(&self, nodes: &mut Nodes, index: usize) -> String {
-        let sources =
-            self.split.stage.body.sources().filter_map(|piece| Some((piece.tensor, piece.spans[index]?)));
-        let dynamic = sources.filter(|&(tensor, span)| self.network.symbols(tensor, span.axis) != 0);
-        let Some((tensor, span)) =
-            dynamic.min_by_key(|&(it, _)| self.network.tensors[it].storage != Storage::Arena)
-        else {
-            return nodes.scopes.ints(&[self.split.cuts[index].units]);
-        };
-        let source = self.context.read(nodes, tensor);
-        let size = nodes.scopes.size(&source, span.axis);
-        bounds::units(
-            &mut nodes.scopes,
-            self.split.cuts[index],
-            span,
-            &size,
-            self.network.size(tensor, span.axis),
-        )
-    }
-
     /// Returns the names of the results' pieces.
     fn write_turn(&self, nodes: &mut Nodes, positions: &[Position]) -> Vec<String> {
         let (body, mut kept) = (&self.split.stage.body, Vec::new());
@@ -157,7 +137,11 @@ impl Stage<'_> {
                         .enumerate()
                         .filter_map(|(cut, span)| Some((cut, (*span)?)));
                     let bounds = spans.map(|(cut, span)| {
-                        (span.axis, positions[cut].rows(&mut nodes.scopes, outer(cut), span))
+                        let tensor = body.pieces[to].tensor;
+                        (
+                            span.axis,
+                            positions[cut].rows(&mut nodes.scopes, nodes.source, tensor, outer(cut), span),
+                        )
                     });
                     let bounds: Vec<_> = bounds.filter_map(|(axis, bounds)| Some((axis, bounds?))).collect();
                     let source = read(nodes, &names, from);
@@ -188,7 +172,7 @@ impl Stage<'_> {
                         .iter()
                         .flatten()
                         .zip(positions)
-                        .filter(|(_, at)| !at.is_proportional);
+                        .filter(|(_, at)| !at.ruler.is_proportional);
                     let bounds: Vec<_> =
                         spans.map(|(&span, at)| (span.axis, at.kept(&mut nodes.scopes, span))).collect();
                     // It must not share the piece's symbols, or the runtime would give them one buffer.
@@ -226,7 +210,7 @@ fn slice(
     let [starts, ends] =
         [0, 1].map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
     let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
-    let output = name(nodes);
+    let (source, output) = (nodes.carried(source), name(nodes));
     nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
     output
 }
@@ -268,14 +252,15 @@ impl Join {
     }
 
     fn add(&self, nodes: &mut Nodes, pieces: &str, piece: &str) -> String {
+        let piece = &nodes.carried(piece.into());
         let scopes = &mut nodes.scopes;
         if self.is_sequence {
             return scopes.apply("SequenceInsert", &[pieces, piece]);
         }
-        // In the first turn this gives the empty tensor the piece's other sizes.
-        let size = |axis| if axis == self.axis { scopes.ints(&[-1]) } else { scopes.size(piece, axis) };
-        let sizes: Vec<_> = (0..self.rank).map(size).collect();
-        let shape = scopes.concat(&sizes);
+        // In the first turn this gives the empty tensor the piece's other sizes. A zero repeats its own.
+        let others: Vec<_> = (0..self.rank).map(|axis| Dim::from(axis != self.axis)).collect();
+        let (shape, others) = (scopes.apply("Shape", &[piece]), scopes.ints(&others));
+        let shape = scopes.apply("Mul", &[&shape, &others]);
         let (pieces, joined) = (scopes.apply("Reshape", &[pieces, &shape]), scopes.fresh("pieces"));
         scopes.push(message::with_int(
             message::node("Concat", &[pieces.as_str(), piece], &[&joined]),

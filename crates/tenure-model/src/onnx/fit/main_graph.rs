@@ -46,7 +46,8 @@ fn isolate(nodes: &mut Nodes, outline: &Outline, run: &Range<usize>) {
         nodes.run(step, &[], input, &outputs);
         names.extend(step.outputs.iter().copied().zip(outputs));
     }
-    let taken = interface(nodes, results.iter().map(|result| names[result].clone()).collect());
+    let names = results.iter().map(|result| nodes.carried(names[result].clone())).collect();
+    let taken = interface(nodes, names);
 
     nodes.scopes.enter();
     let empty = |&result: &_| {

@@ -1,19 +1,24 @@
 //! Fits an ONNX model: writes its stages as loops, whose order ONNX Runtime cannot change.
 
+mod arithmetic;
 mod bounds;
+mod facts;
+mod lists;
 mod loops;
 mod main_graph;
 mod message;
 mod nodes;
+mod operators;
+mod quantised;
+mod restated;
 mod reuse;
 mod rewrite;
-mod rules;
-mod samples;
 mod scopes;
+mod size;
 mod source;
 mod steps;
+mod walked;
 mod weights;
-mod windows;
 
 pub use weights::files as weight_files;
 
@@ -38,12 +43,7 @@ pub struct Onnx<'a> {
 
 impl<'a> Onnx<'a> {
     pub fn new(file: &'a [u8], model: &'a ModelProto<'a>, options: &Options) -> Result<Self> {
-        let mut source = Source::new(model, options)?;
-        for name in &source.samples.stuck {
-            source.graph.warnings.push(format!(
-                "the model works at no other size of {name:?} that was tried, so the result may need this one"
-            ));
-        }
+        let source = Source::new(model, options)?;
         let (opset, least) = (source.opset(), steps::LEAST_OPSET);
         let obstacle = (opset < least).then(|| {
             format!(

@@ -1,26 +1,27 @@
 //! Writes the old nodes: as they were, or on pieces.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::arithmetic;
 use super::message::{self, Message, NODE_INPUT, NODE_NAME, NODE_OUTPUT};
-use super::samples::Extent;
+use super::quantised::is_quantiser;
+use super::restated::{self, Restated};
 use super::scopes::{MAIN, Scopes};
 use super::source::Source;
-use super::steps::states_shape;
-use super::windows::resized_axes;
 use crate::content::Content;
 use crate::graph::{Dim, TensorId};
-use crate::onnx::element::Element;
 use crate::onnx::wire::{Field, fields};
-use crate::splitting::{Piece, Rule, Span, Step, Window, gcd};
+use crate::splitting::{Piece, Rule, Span, Step};
 
 pub struct Nodes<'a> {
     pub source: &'a Source<'a>,
     pub scopes: Scopes,
     /// The old tensors that the main graph makes as it did.
     pub made: HashSet<TensorId>,
-    /// The name of each stored bias's copy in each body.
-    pub biases: BTreeMap<(TensorId, usize), String>,
+    /// The name of each local constant's copy in each body.
+    pub locals: BTreeMap<(TensorId, usize), String>,
+    /// By name: the first halves of signed pairs, with their tensors and scopes.
+    halves: HashMap<String, (TensorId, usize)>,
     file: &'a [u8],
     /// The main graph's nodes, as stored.
     records: Vec<Field<'a>>,
@@ -36,7 +37,8 @@ impl<'a> Nodes<'a> {
             source,
             scopes: Scopes::new(prefix),
             made: HashSet::new(),
-            biases: BTreeMap::new(),
+            locals: BTreeMap::new(),
+            halves: HashMap::new(),
             file,
             records,
         }
@@ -52,12 +54,10 @@ impl<'a> Nodes<'a> {
     }
 
     pub fn read(&mut self, tensor: TensorId) -> String {
-        // Exporters store equal biases once, but a convolution whose bias lies outside its own graph loses
-        // the runtime's blocked layout.
-        if let Some(&stored) = self.source.biases.get(&tensor).filter(|_| self.scopes.current != MAIN) {
+        if let Some(&stored) = self.source.locals.get(&tensor).filter(|_| self.scopes.current != MAIN) {
             let key = (stored, self.scopes.current);
             return self
-                .biases
+                .locals
                 .entry(key)
                 .or_insert_with(|| self.scopes.fresh(self.source.name(stored)))
                 .clone();
@@ -97,7 +97,7 @@ impl<'a> Nodes<'a> {
     /// the open sizes of one `family` of tensors get the same symbols.
     fn declare(&mut self, name: &str, tensor: TensorId, spans: &[Span], family: &str) {
         let is_open = |axis: usize| {
-            spans.iter().any(|span| span.axis == axis) || self.source.samples.symbols(tensor, axis) != 0
+            spans.iter().any(|span| span.axis == axis) || self.source.sizes(tensor)[axis].constant().is_none()
         };
         let size = |(axis, &size)| {
             if is_open(axis) { message::symbol(&format!("{family}_{axis}")) } else { message::size(size) }
@@ -111,8 +111,14 @@ impl<'a> Nodes<'a> {
 
     /// Writes a step as it was.
     pub fn keep(&mut self, step: &Step) {
-        step.inputs.iter().flatten().for_each(|&input| self.scopes.note_read(input));
+        let (source, operator) = (self.source, &self.source.operators()[step.operator]);
         self.made.extend(&step.outputs);
+        let has_heads = operator.reads.iter().any(|read| source.quantised.heads.contains_key(read));
+        if !operator.stateful && (has_heads || is_quantiser(&operator.kind)) {
+            let outputs: Vec<_> = step.outputs.iter().map(|&output| source.name(output).into()).collect();
+            return self.run(step, &[], |nodes, at| Some(nodes.read(step.inputs[at]?)), &outputs);
+        }
+        step.inputs.iter().flatten().for_each(|&input| self.scopes.note_read(input));
         self.scopes.push(self.old(step.operator));
     }
 
@@ -124,110 +130,123 @@ impl<'a> Nodes<'a> {
         input: impl Fn(&mut Self, usize) -> Option<String>,
         outputs: &[String],
     ) {
-        let (node, output) = (self.source.node(step.operator, 0), step.outputs[0]);
-        let name = |nodes: &mut Self, at| input(nodes, at).unwrap_or_default();
-        if states_shape(&node) && !rules.is_empty() {
-            let data = name(self, 0);
-            let shape = self.shape_of_piece(step, rules, &data);
-            return self.scopes.push(message::node("Reshape", &[data, shape], &[&outputs[0]]));
+        let (source, node) = (self.source, self.source.node(step.operator));
+        let restated = restated::position(&node).filter(|_| !rules.is_empty());
+        let name = |(at, own): (usize, Option<TensorId>)| {
+            let Some(name) = Some(at).filter(|_| restated != Some(at)).and_then(|at| input(self, at)) else {
+                return String::new();
+            };
+            own.and_then(|own| source.quantised.heads.get(&own))
+                .map_or(name.clone(), |&head| self.follow(head, name, None))
+        };
+        let mut inputs: Vec<_> = source.inputs(step.operator).into_iter().enumerate().map(name).collect();
+        let writes = &source.operators()[step.operator].writes;
+        let tails: Vec<_> = writes.iter().map(|output| source.quantised.tails.get(output)).collect();
+        let name =
+            |(tail, name): (&Option<_>, &String)| tail.map_or(name.clone(), |_| self.scopes.fresh("float"));
+        let own: Vec<_> = tails.iter().zip(outputs).map(name).collect();
+
+        let (first, piece) =
+            (step.inputs.first().copied().flatten(), inputs.first().cloned().unwrap_or_default());
+        let on_piece = first.filter(|_| !rules.is_empty()).map(|input| Restated {
+            source,
+            node: &node,
+            rules,
+            input,
+            output: step.outputs[0],
+            piece: &piece,
+        });
+        if let Some(on_piece) = on_piece.as_ref().filter(|_| restated::is_reshape(&node)) {
+            let reshape = on_piece.reshape(&mut self.scopes, &own[0]);
+            self.scopes.push(reshape);
+        } else {
+            on_piece.filter(|_| restated.is_some()).inspect(|it| it.restate(&mut self.scopes, &mut inputs));
+            self.write(step.operator, inputs, &own);
         }
-        let has_sizes = !rules.is_empty() && node.kind() == "Resize" && node.optional(3).is_some();
-        let count = if has_sizes { 2 } else { node.inputs.len() };
-        let mut inputs: Vec<_> = (0..count).map(|at| name(self, at)).collect();
-        if has_sizes {
-            let (from, to) = (node.shape(0).unwrap_or_default(), self.source.shape(output));
-            let axes = resized_axes(&node, to.len()).unwrap_or_default();
-            let scales: Vec<_> =
-                axes.iter().flat_map(|&axis| ((to[axis] / from[axis]) as f32).to_le_bytes()).collect();
-            inputs.push(self.scopes.constant(Element::FLOAT, &[axes.len()], &scales));
-        } else if node.kind() == "Expand" && !rules.is_empty() {
-            // A size of 1 leaves the piece's own.
-            let (rank, stated) = (self.source.shape(output).len(), node.dim(1, 0).unwrap_or(0) as usize);
-            let is_cut: Vec<_> =
-                (rank - stated..rank).map(|axis| rules.iter().any(|rule| rule.axis == axis).into()).collect();
-            let (is_cut, one) =
-                (self.scopes.constant(Element::BOOL, &[stated], &is_cut), self.scopes.ints(&[1]));
-            inputs[1] = self.scopes.apply("Where", &[&is_cut, &one, &inputs[1]]);
+        for ((tail, own), output) in tails.into_iter().zip(own).zip(outputs) {
+            if let Some((&last, activation)) = tail.and_then(|tail| tail.split_last()) {
+                let float = activation.iter().fold(own, |name, &operator| self.follow(operator, name, None));
+                self.follow(last, float, Some(output));
+            }
         }
-        let mut made = outputs.iter().map(String::as_str);
-        let outputs: Vec<_> = node
-            .proto
-            .outputs
-            .iter()
-            .map(|old| if old.is_empty() { "" } else { made.next().unwrap_or("") })
+    }
+
+    /// Writes an operator of one output, whose other inputs are givens, after the tensor `first`.
+    fn follow(&mut self, operator: usize, first: String, output: Option<&String>) -> String {
+        let (inputs, output) = self.operands(operator, first, output);
+        self.write(operator, inputs, std::slice::from_ref(&output));
+        output
+    }
+
+    fn operands(&mut self, operator: usize, first: String, output: Option<&String>) -> (Vec<String>, String) {
+        let others = self.source.inputs(operator).into_iter().skip(1);
+        let inputs = [first]
+            .into_iter()
+            .chain(others.map(|it| it.map(|it| self.read(it)).unwrap_or_default()))
             .collect();
-        let head = Message::default().texts(NODE_INPUT, &inputs).texts(NODE_OUTPUT, &outputs);
-        let head = head.bytes(NODE_NAME, self.scopes.fresh(node.proto.name));
-        let stored = fields(self.records[self.source.operators()[step.operator].position].bytes).flatten();
+        (inputs, output.cloned().unwrap_or_else(|| self.scopes.fresh(self.source.proto(operator).kind)))
+    }
+
+    /// Writes an operator under new names, and keeps signed pairs as the runtime would have found them.
+    fn write(&mut self, operator: usize, mut inputs: Vec<String>, outputs: &[String]) {
+        let (quantised, own) = (&self.source.quantised, &self.source.operators()[operator]);
+        if let Some(&tensor) = own.reads.first().filter(|it| quantised.pairs.contains_key(it))
+            && self.halves.get(&inputs[0]) != Some(&(tensor, self.scopes.current))
+        {
+            let carried = self.carried(inputs[0].clone());
+            inputs[0] = self.round_trip(tensor, carried);
+        }
+        self.copy(operator, &inputs, outputs);
+        for (tensor, name) in own.writes.iter().zip(outputs) {
+            if quantised.pairs.contains_key(tensor) {
+                self.halves.insert(name.clone(), (*tensor, self.scopes.current));
+            } else if quantised.measured.contains(tensor) {
+                self.scopes.apply("Shape", &[name]);
+            }
+        }
+    }
+
+    /// The name under which a tensor may be sliced, or leave its graph. The first half of a pair gets
+    /// a second one in its own graph, and [`write`](Self::write) gives the second half a first.
+    pub fn carried(&mut self, name: String) -> String {
+        let Some((tensor, scope)) = self.halves.remove(&name) else { return name };
+        let current = std::mem::replace(&mut self.scopes.current, scope);
+        let carried = self.round_trip(tensor, name);
+        self.scopes.current = current;
+        carried
+    }
+
+    /// Dequantises a pair's tensor and quantises it again, which changes no value.
+    fn round_trip(&mut self, tensor: TensorId, name: String) -> String {
+        let quantise = self.source.quantised.pairs[&tensor];
+        let (mut inputs, output) = self.operands(quantise, name, None);
+        let float = self.scopes.fresh("float");
+        self.scopes.push(message::node("DequantizeLinear", &inputs, &[&float]));
+        inputs[0] = float;
+        self.copy(quantise, &inputs, std::slice::from_ref(&output));
+        output
+    }
+
+    /// `outputs` leaves out the omitted ones.
+    fn copy(&mut self, operator: usize, inputs: &[String], outputs: &[String]) {
+        let (proto, mut made) = (self.source.proto(operator), outputs.iter().map(String::as_str));
+        let outputs =
+            proto.outputs.iter().map(|old| if old.is_empty() { "" } else { made.next().unwrap_or("") });
+        let head =
+            Message::default().texts(NODE_INPUT, inputs).texts(NODE_OUTPUT, &outputs.collect::<Vec<_>>());
+        let head = head.bytes(NODE_NAME, self.scopes.fresh(proto.name));
+        let stored = fields(self.records[self.source.operators()[operator].position].bytes).flatten();
         let rest = stored.filter(|field| ![NODE_INPUT, NODE_OUTPUT, NODE_NAME].contains(&field.number));
         self.scopes.push(rest.fold(head, |node, field| node.join(self.quote(field.record))));
     }
 
-    /// The shape that a reshape gives its piece. It is a constant where it can be, which runtimes fuse best.
-    fn shape_of_piece(&mut self, step: &Step, cuts: &[&Rule], data: &str) -> String {
-        let (samples, output) = (&self.source.samples, step.outputs[0]);
-        let is_cut = |axis| cuts.iter().any(|rule| rule.axis == axis);
-        let axes = 0..self.source.shape(output).len();
-        let extents: Vec<_> =
-            axes.map(|axis| samples.extent(output, axis).filter(|_| !is_cut(axis))).collect();
-        let is_alone = extents.iter().filter(|extent| !matches!(extent, Some(Extent::Fixed(_)))).count() == 1;
-        let told = |axis: usize| {
-            let rule = step.rules.iter().chain(cuts.iter().copied()).find(|rule| rule.axis == axis)?;
-            let (input, from, Window { stride, spread, .. }) = (step.inputs[0]?, rule.input(0)?, rule.window);
-            samples
-                .values
-                .iter()
-                .all(|it| it[input].shape[from] * spread == it[output].shape[axis] * stride)
-                .then_some((from, spread, stride))
-        };
-        let size = |(axis, extent): (usize, Option<Extent>)| match (extent, told(axis)) {
-            (Some(Extent::Fixed(size)), _) => Ok(size),
-            _ if is_alone => Ok(-1),
-            // A zero repeats the input's size.
-            (_, Some((from, 1, 1))) if from == axis => Ok(0),
-            (_, Some((from, over, under))) => {
-                let size = self.scopes.size(data, from);
-                Err(self.scopes.linear(&size, over, 0, under))
-            }
-            (Some(extent), None) => Err(self.extent(extent)),
-            (None, None) => Ok(-1),
-        };
-        let sizes = extents.into_iter().enumerate().map(size).collect();
-        self.list(sizes)
-    }
-
-    /// A list of sizes, each a number or the name of one.
-    fn list(&mut self, sizes: Vec<Result<Dim, String>>) -> String {
-        if let Ok(numbers) = sizes.iter().cloned().collect::<Result<Vec<_>, _>>() {
-            return self.scopes.ints(&numbers);
-        }
-        let names: Vec<_> = sizes
-            .into_iter()
-            .map(|size| size.map_or_else(|name| name, |size| self.scopes.ints(&[size])))
-            .collect();
-        self.scopes.concat(&names)
-    }
-
-    fn extent(&mut self, extent: Extent) -> String {
-        match extent {
-            Extent::Fixed(size) => self.scopes.ints(&[size]),
-            Extent::Scaled { input, axis, over, under } => {
-                let (size, common) = (self.scopes.size(self.source.name(input), axis), gcd(over, under));
-                self.scopes.linear(&size, over / common, 0, under / common)
-            }
-        }
-    }
-
     /// Writes a Shape or a Size without its tensor, which may never be whole.
-    pub fn measure(&mut self, operator: usize, extents: &[Extent]) {
-        let (node, rank) = (self.source.node(operator, 0), extents.len() as Dim);
+    pub fn measure(&mut self, operator: usize, tensor: TensorId) {
+        let (node, sizes) = (self.source.node(operator), self.source.sizes(tensor));
+        let rank = sizes.len() as Dim;
         let bound = |at: Dim| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize;
         let (start, end) = (bound(node.int("start", 0)), bound(node.int("end", rank)));
-        let size = |&extent: &Extent| {
-            if let Extent::Fixed(size) = extent { Ok(size) } else { Err(self.extent(extent)) }
-        };
-        let sizes = extents[start..end.max(start)].iter().map(size).collect();
-        let shape = self.list(sizes);
+        let shape = arithmetic::list(&mut self.scopes, self.source, &sizes[start..end.max(start)]);
         self.scopes.push(match node.kind() {
             "Shape" => message::node("Identity", &[shape], &node.proto.outputs),
             _ => message::with_int(message::node("ReduceProd", &[shape], &node.proto.outputs), "keepdims", 0),

@@ -6,10 +6,11 @@ use super::main_graph;
 use super::message::{self, GRAPH_VALUE_INFO, Message};
 use super::nodes::Nodes;
 use super::scopes::{MAIN, Node, Scope};
+use super::size::Size;
 use super::source::Source;
 use crate::content::Content;
 use crate::error::Result;
-use crate::graph::{Dim, Storage, TensorId, product};
+use crate::graph::{Dim, TensorId, product};
 use crate::onnx::proto::{GRAPH_INITIALIZER, GRAPH_NODE, MODEL_GRAPH};
 use crate::onnx::wire::{Field, fields};
 use crate::splitting::{Entry, Network};
@@ -37,7 +38,7 @@ pub fn rewrite(file: &[u8], source: &Source, network: &Network, entries: &[Entry
     let mut rest = Message::default();
     for field in graph.iter().filter(|field| field.number == GRAPH_INITIALIZER) {
         let tensor = id(field, TENSOR_NAME);
-        for (&(_, scope), name) in tensor.into_iter().flat_map(|it| nodes.biases.range((it, 0)..(it + 1, 0)))
+        for (&(_, scope), name) in tensor.into_iter().flat_map(|it| nodes.locals.range((it, 0)..(it + 1, 0)))
         {
             // Of two names in a message, the last counts.
             let copy = nodes.quote(field.bytes).bytes(TENSOR_NAME, name);
@@ -68,23 +69,27 @@ pub fn rewrite(file: &[u8], source: &Source, network: &Network, entries: &[Entry
 fn add_givens(nodes: &mut Nodes, network: &Network) {
     let source = nodes.source;
     let steps: HashSet<_> = network.steps.iter().map(|step| step.operator).collect();
-    let givens = || source.operators().iter().enumerate().filter(|(index, _)| !steps.contains(index));
+    let is_given = |index: &usize| !steps.contains(index) && !source.quantised.absorbed.contains(index);
+    let givens = || source.operators().iter().enumerate().filter(|(index, _)| is_given(index));
     let mut is_dynamic = vec![false; source.graph.tensors.len()];
     for (_, operator) in givens() {
         if !operator.measures.is_empty() || operator.reads.iter().any(|&read| is_dynamic[read]) {
             operator.writes.iter().for_each(|&output| is_dynamic[output] = true);
         }
     }
-    let is_replaced = |measured: &TensorId| network.tensors[*measured].storage == Storage::Arena;
+    let is_replaced = |measured: &TensorId| source.facts.tensors[*measured].is_active;
     let mut placed = HashMap::new();
     for (index, operator) in givens().rev() {
-        let is_light =
-            operator.kind == "DequantizeLinear" || operator.writes.iter().all(|&it| is_small(source, it));
+        let is_light = operator.writes.iter().all(|&it| is_small(source, it));
         let mut scopes = homes(nodes, &operator.writes, is_light);
         if operator.writes.iter().any(|&output| is_dynamic[output]) {
             scopes = scopes.first().map(|_| MAIN).into_iter().collect();
         }
-        for &input in operator.reads.iter().chain(operator.measures.iter().filter(|it| !is_replaced(it))) {
+        let measured = operator.measures.iter().flat_map(|tensor| match is_replaced(tensor) {
+            true => source.sizes(*tensor).iter().flat_map(Size::lists).collect(),
+            false => vec![*tensor],
+        });
+        for input in operator.reads.iter().copied().chain(measured) {
             nodes.scopes.readers.entry(input).or_default().extend(&scopes);
         }
         placed.insert(index, scopes);
@@ -94,13 +99,8 @@ fn add_givens(nodes: &mut Nodes, network: &Network) {
         for &scope in &placed[&index] {
             nodes.scopes.current = scope;
             nodes.made.extend(operator.writes.iter().filter(|_| scope == MAIN));
-            match operator
-                .measures
-                .first()
-                .filter(|it| is_replaced(it))
-                .and_then(|&it| source.samples.extents(it))
-            {
-                Some(extents) => nodes.measure(index, &extents),
+            match operator.measures.first().filter(|it| is_replaced(it)) {
+                Some(&tensor) => nodes.measure(index, tensor),
                 None => nodes.scopes.push(nodes.old(index)),
             }
         }

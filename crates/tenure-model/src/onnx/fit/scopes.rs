@@ -81,14 +81,31 @@ impl Scopes {
         self.scope().nodes.push((node, Vec::new()));
     }
 
-    fn once(&mut self, key: Vec<String>, node: impl FnOnce(&str) -> Message) -> String {
+    /// Writes in the main graph, in front of the loop that is being written.
+    pub fn in_main<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let current = std::mem::replace(&mut self.current, MAIN);
+        let result = write(self);
+        self.current = current;
+        result
+    }
+
+    /// The name that `write` gives, the first time that this scope needs it.
+    pub fn remembered(&mut self, key: Vec<String>, write: impl FnOnce(&mut Self) -> String) -> String {
         if let Some(known) = self.scope().known.get(&key) {
             return known.clone();
         }
-        let name = self.fresh(&key[0]);
-        self.push(node(&name));
+        let name = write(self);
         self.scope().known.insert(key, name.clone());
         name
+    }
+
+    fn once(&mut self, key: Vec<String>, node: impl FnOnce(&str) -> Message) -> String {
+        let kind = key[0].clone();
+        self.remembered(key, |scopes| {
+            let name = scopes.fresh(&kind);
+            scopes.push(node(&name));
+            name
+        })
     }
 
     /// The result of an operator with no attributes.
@@ -134,6 +151,19 @@ impl Scopes {
         let (zero, otherwise) = (self.ints(&[0]), self.ints(&[otherwise]));
         let is_positive = self.apply("Greater", &[number, &zero]);
         self.apply("Where", &[&is_positive, then, &otherwise])
+    }
+
+    pub fn if_equal(&mut self, number: &str, to: Dim, then: &str, otherwise: &str) -> String {
+        let to = self.ints(&[to]);
+        let is_equal = self.apply("Equal", &[number, &to]);
+        self.apply("Where", &[&is_equal, then, otherwise])
+    }
+
+    /// Dividing by zero changes nothing.
+    pub fn divide(&mut self, number: &str, divisor: &str) -> String {
+        let one = self.ints(&[1]);
+        let divisor = self.if_equal(divisor, 0, &one, divisor);
+        self.apply("Div", &[number, &divisor])
     }
 
     pub fn size(&mut self, tensor: &str, axis: usize) -> String {

@@ -1,9 +1,7 @@
 //! From the model to a network, with ONNX Runtime's memory and time for each step.
 //!
-//! A node is a step if it works on activations. The others compute *givens*: constants, and small
-//! values that follow from the inputs' shapes. A given can be computed wherever it is needed.
+//! A node is a step if it makes activations, and not givens.
 
-use super::rules;
 use super::source::Source;
 use crate::graph::{Dim, Storage, TensorId, product};
 use crate::onnx::element::Element;
@@ -15,8 +13,6 @@ pub const LEAST_OPSET: i64 = 11;
 /// Loop carries sequences.
 pub const SEQUENCE_OPSET: i64 = 13;
 
-/// A tensor of changing shape with more elements than this is an activation, whatever it is made from.
-const LARGEST_GIVEN: Dim = 1 << 12;
 /// The time to read or write a byte, in multiplications.
 const BYTE_TIME: f64 = 2.5;
 const PRICES: Prices = Prices {
@@ -29,60 +25,76 @@ const PRICES: Prices = Prices {
 };
 
 pub fn network(source: &Source) -> Network {
-    let (graph, samples) = (&source.graph, &source.samples);
-    let axes =
-        |tensor: TensorId| (0..source.shape(tensor).len()).map(move |axis| samples.symbols(tensor, axis));
-    let is_main = |tensor: TensorId| graph.tensors[tensor].subgraph == 0;
     let mut network = Network {
-        tensors: graph.tensors.clone(),
-        symbols: (0..graph.tensors.len())
-            .map(|it| if is_main(it) { axes(it).collect() } else { Vec::new() })
-            .collect(),
+        tensors: source.graph.tensors.clone(),
         steps: Vec::new(),
-        outputs: graph.subgraphs[0].outputs.clone(),
+        outputs: source.graph.subgraphs[0].outputs.clone(),
         style: Style::DynamicLoop,
         prices: Prices { rejoin: if source.opset() < SEQUENCE_OPSET { PRICES.copy } else { 0.0 }, ..PRICES },
     };
     // The inputs are the caller's memory.
     network.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
-    let is_sure = &source.is_sure;
-    let mut is_active: Vec<_> =
-        graph.tensors.iter().map(|tensor| tensor.storage != Storage::Constant).collect();
-    let mut readers = vec![0; graph.tensors.len()];
-    source
-        .operators()
-        .iter()
-        .flat_map(|it| &it.reads)
-        .chain(&network.outputs)
-        .for_each(|&tensor| readers[tensor] += 1);
+    let is_active: Vec<_> = source.facts.tensors.iter().map(|fact| fact.is_active).collect();
+    let mut readers = vec![0; is_active.len()];
+    let reads = source.operators().iter().flat_map(|it| &it.reads);
+    reads.chain(&network.outputs).for_each(|&tensor| readers[tensor] += 1);
     for (index, operator) in source.operators().iter().enumerate() {
-        let is_known = |&tensor: &TensorId| is_sure[tensor] && samples.extents(tensor).is_some();
-        let is_large = |&tensor: &TensorId| {
-            product(source.shape(tensor)) > LARGEST_GIVEN && axes(tensor).any(|bits| bits != 0)
-        };
-        let is_step = operator.stateful
-            || operator.reads.iter().chain(&operator.writes).any(|&tensor| is_active[tensor])
-            || !operator.measures.iter().all(is_known)
-            || operator.writes.iter().any(is_large);
-        if is_step {
-            for &output in &operator.writes {
-                (is_active[output], network.tensors[output].storage) = (true, Storage::Arena);
-            }
-            let mut step = step(source, index, &is_active);
-            step.fused =
-                network.steps.last().is_some_and(|last| fuses(source, last, &step, &is_active, &readers));
-            step.in_place |= step.fused;
-            if source.opset() >= LEAST_OPSET && step.operands().all(|tensor| is_sure[tensor]) {
-                step.rules = rules_at_every_size(source, &network, &step);
-            }
-            network.steps.push(step);
+        let is_step = operator.stateful || operator.writes.iter().any(|&tensor| is_active[tensor]);
+        if !is_step || source.quantised.absorbed.contains(&index) {
+            continue;
         }
+        let mut step = step(source, index, &is_active);
+        step.fused =
+            network.steps.last().is_some_and(|last| fuses(source, last, &step, &is_active, &readers));
+        step.in_place |= step.fused;
+        if !operator.stateful {
+            join_group(source, &mut step);
+        }
+        step.outputs.iter().for_each(|&output| network.tensors[output].storage = Storage::Arena);
+        if source.opset() >= LEAST_OPSET && !operator.stateful {
+            step.rules = rules(source, &step).filter(|rule| network.admits(&step, rule)).collect();
+        }
+        network.steps.push(step);
     }
     network
 }
 
+/// Makes a step read and write the quantised tensors around it. The floats may exist while it runs.
+fn join_group(source: &Source, step: &mut Step) {
+    let inputs = step.inputs.iter_mut().flatten().map(|it| (source.quantised.input(source, *it), it));
+    let outputs = step.outputs.iter_mut().map(|it| (source.quantised.output(source, *it), it));
+    for (quantised, float) in inputs.chain(outputs).filter(|(quantised, float)| quantised != *float) {
+        step.scratch +=
+            if source.facts.tensors[quantised].is_active { source.graph.bytes(*float) } else { 0 };
+        (*float, step.fused) = (quantised, false);
+    }
+}
+
+fn rules(source: &Source, step: &Step) -> impl Iterator<Item = Rule> {
+    let (own_inputs, is_cuttable) = (source.inputs(step.operator), |operator, axis| {
+        source.facts.cuttable.contains_key(&(operator, axis))
+    });
+    let axes = 0..step.outputs.first().map_or(0, |&output| source.sizes(output).len());
+    axes.filter_map(move |axis| {
+        let cuttable = source.facts.cuttable.get(&(step.operator, axis))?;
+        let mut inputs = vec![None; step.inputs.len()];
+        for &(position, own) in &cuttable.places {
+            // The runtime chooses a group's kernel by whether its weights are constant.
+            let head = source.quantised.heads.get(&own_inputs[position]?);
+            let head_allows =
+                head.is_none_or(|&head| is_cuttable(head, own) && step.packed != Some(position));
+            inputs[position] = Some((head_allows && source.is_plain(step.inputs[position]?)).then_some(own)?);
+        }
+        let writes = source.operators()[step.operator].writes.iter();
+        let mut tails = writes.filter_map(|output| source.quantised.tails.get(output)).flatten();
+        let holds =
+            tails.all(|&tail| is_cuttable(tail, axis)) && step.outputs.iter().all(|&it| source.is_plain(it));
+        holds.then_some(Rule { axis, inputs, window: cuttable.window })
+    })
+}
+
 fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
-    let (operator, node) = (&source.operators()[index], source.node(index, 0));
+    let (operator, node) = (&source.operators()[index], source.node(index));
     let mut inputs = source.inputs(index);
     let captured: Vec<_> =
         operator.reads.iter().map(|&read| Some(read)).filter(|read| !inputs.contains(read)).collect();
@@ -167,7 +179,7 @@ fn scratch(node: &Node, read: u64, written: u64) -> Option<u64> {
 /// Whether the runtime makes one kernel of two steps that follow each other.
 fn fuses(source: &Source, first: &Step, second: &Step, is_active: &[bool], readers: &[u32]) -> bool {
     let &[link] = &first.outputs[..] else { return false };
-    let (maker, reader) = (source.proto(first.operator).kind, source.node(second.operator, 0));
+    let (maker, reader) = (source.proto(first.operator).kind, source.node(second.operator));
     let is_alone = second.inputs.iter().flatten().all(|&input| input == link || !is_active[input]);
     let follows = second.inputs.contains(&Some(link)) && readers[link] == 1;
     follows
@@ -181,57 +193,4 @@ fn fuses(source: &Source, first: &Step, second: &Step, is_active: &[bool], reade
             ("MatMul", "Mul" | "Div") | ("Mul", "Mul") => is_alone,
             _ => false,
         }
-}
-
-/// The rules that hold in every sample.
-fn rules_at_every_size(source: &Source, network: &Network, step: &Step) -> Vec<Rule> {
-    let of = |sample: usize| {
-        let outputs: Vec<_> =
-            step.outputs.iter().map(|&it| &source.samples.values[sample][it].shape[..]).collect();
-        rules::of(&source.node(step.operator, sample), &outputs).unwrap_or_default()
-    };
-    let (all, others): (_, Vec<_>) = (of(0), (1..source.samples.values.len()).map(of).collect());
-    let is_steady = |rule: &Rule| others.iter().all(|rules| rules.contains(rule));
-    let node = source.node(step.operator, 0);
-    if node.kind() == "Resize" && node.optional(3).is_some() && !has_steady_factors(source, step) {
-        return Vec::new();
-    }
-    // A reshape may merge an axis with a dynamic one. Its ratio then changes with that one.
-    let is_elastic = |rule: &Rule| {
-        let axes = step.inputs[0].zip(rule.input(0)).filter(|_| matches!(node.kind(), "Reshape" | "Flatten"));
-        axes.is_some_and(|(input, axis)| {
-            network.symbols(input, axis) != network.symbols(step.outputs[0], rule.axis)
-        }) && others
-            .iter()
-            .all(|rules| rules.iter().any(|other| (other.axis, &other.inputs) == (rule.axis, &rule.inputs)))
-    };
-    let rules: Vec<_> = all
-        .into_iter()
-        .filter(|rule| network.admits(step, rule) && (is_steady(rule) || is_elastic(rule)))
-        .collect();
-    // A piece's shape is stated anew, and only one axis can be left for the runtime to work out.
-    let is_told = |axis| rules.iter().any(|rule| rule.axis == axis && is_steady(rule));
-    let is_open = |&axis: &usize| {
-        !is_told(axis)
-            && (rules.iter().any(|rule| rule.axis == axis)
-                || source.samples.extent(step.outputs[0], axis).is_none())
-    };
-    let is_stated = |output: TensorId| {
-        !states_shape(&node) || (0..source.shape(output).len()).filter(is_open).count() <= 1
-    };
-    if step.outputs.first().is_some_and(|&output| is_stated(output)) { rules } else { Vec::new() }
-}
-
-fn has_steady_factors(source: &Source, step: &Step) -> bool {
-    let (input, output) = (step.inputs[0].unwrap_or_default(), step.outputs[0]);
-    source.samples.values.iter().all(|values| {
-        let sizes = values[input].shape.iter().zip(&values[output].shape);
-        sizes.zip(source.shape(input).iter().zip(source.shape(output))).all(|((a, b), (c, d))| a * d == b * c)
-    })
-}
-
-/// Whether a piece goes through a new Reshape. A Squeeze with no axes would drop a piece's single row.
-pub fn states_shape(node: &Node) -> bool {
-    node.kind() == "Reshape"
-        || (node.kind() == "Squeeze" && node.list("axes", 1).is_ok_and(|axes| axes.is_none()))
 }

@@ -48,7 +48,6 @@ impl<'a> Tflite<'a> {
         let Subgraph { inputs, outputs, .. } = &graph.subgraphs[0];
         let mut network = Network {
             tensors: graph.tensors.clone(),
-            symbols: Vec::new(),
             steps: Vec::new(),
             outputs: outputs.iter().chain(inputs.iter().filter(|_| graph.keeps_inputs)).copied().collect(),
             style: if options.unrolled { Style::Unrolled } else { Style::FixedLoop },

@@ -1,0 +1,70 @@
+//! Writes the nodes that compute a [`Size`].
+
+use super::message;
+use super::scopes::Scopes;
+use super::size::{Form, Size};
+use super::source::Source;
+use crate::graph::Dim;
+use crate::onnx::element::Element;
+
+/// The name of a list that holds the size. What is not constant is computed once, in the main graph.
+pub fn number(scopes: &mut Scopes, source: &Source, size: &Size) -> String {
+    if let Some(constant) = size.constant() {
+        return scopes.ints(&[constant]);
+    }
+    scopes.in_main(|scopes| {
+        scopes.remembered(vec![size.key().to_string()], |scopes| compute(scopes, source, size.form()))
+    })
+}
+
+/// The name of a list of sizes.
+pub fn list(scopes: &mut Scopes, source: &Source, sizes: &[Size]) -> String {
+    if let Some(constants) = sizes.iter().map(Size::constant).collect::<Option<Vec<_>>>() {
+        return scopes.ints(&constants);
+    }
+    let numbers: Vec<_> = sizes.iter().map(|size| number(scopes, source, size)).collect();
+    scopes.concat(&numbers)
+}
+
+fn compute(scopes: &mut Scopes, source: &Source, form: &Form) -> String {
+    let mut parts: Vec<_> = form.parts().into_iter().map(|part| number(scopes, source, part)).collect();
+    match form {
+        &Form::Axis(input, axis) => scopes.size(source.name(input), axis),
+        &Form::Element(list, index) => {
+            scopes.note_read(list);
+            let wide = scopes.fresh("Cast");
+            scopes.push(message::with_int(
+                message::node("Cast", &[source.name(list)], &[&wide]),
+                "to",
+                Element::INT64.0,
+            ));
+            let (flat, index) = (scopes.ints(&[-1]), scopes.ints(&[index as Dim]));
+            let flat = scopes.apply("Reshape", &[&wide, &flat]);
+            scopes.apply("Gather", &[&flat, &index])
+        }
+        Form::Sum(terms) => {
+            let term = |(factors, &times): (&Vec<Size>, &Dim)| {
+                let mut factors: Vec<_> = parts.drain(..factors.len()).collect();
+                if times != 1 || factors.is_empty() {
+                    factors.push(scopes.ints(&[times]));
+                }
+                factors.into_iter().reduce(|a, b| scopes.apply("Mul", &[&a, &b])).unwrap_or_default()
+            };
+            let terms: Vec<_> = terms.iter().map(term).collect();
+            terms.into_iter().reduce(|a, b| scopes.apply("Add", &[&a, &b])).unwrap_or_default()
+        }
+        Form::Quotient([_, divisor]) if divisor.is_at_least(1) => {
+            scopes.apply("Div", &[&parts[0], &parts[1]])
+        }
+        Form::Quotient(_) => scopes.divide(&parts[0], &parts[1]),
+        // Min takes no integers before opset 12.
+        Form::Minimum(_) => {
+            let is_less = scopes.apply("Less", &[&parts[0], &parts[1]]);
+            scopes.apply("Where", &[&is_less, &parts[0], &parts[1]])
+        }
+        Form::IfZero(_) => scopes.if_equal(&parts[0], 0, &parts[1], &parts[2]),
+        Form::Broadcast(_) => {
+            parts.into_iter().reduce(|a, b| scopes.if_equal(&a, 1, &b, &a)).unwrap_or_default()
+        }
+    }
+}

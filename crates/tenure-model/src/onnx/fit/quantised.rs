@@ -1,0 +1,107 @@
+//! Quantised operators that are stored as a float operator between DequantizeLinear and QuantizeLinear.
+//!
+//! The runtime makes one integer kernel of such a *group*, but only if all of it lies in one graph.
+//! Otherwise it computes in floats, with another result. So a group is one step.
+
+use std::collections::{HashMap, HashSet};
+
+use super::facts::Facts;
+use super::walked::Walked;
+use crate::graph::TensorId;
+use crate::onnx::element::Element;
+
+#[derive(Default)]
+pub struct Quantised {
+    /// By its output: a DequantizeLinear that is repeated in front of each operator that reads it.
+    pub heads: HashMap<TensorId, usize>,
+    /// By an operator's output: the QuantizeLinear that alone reads it, perhaps after an activation.
+    pub tails: HashMap<TensorId, Vec<usize>>,
+    /// Operators that are only part of others' steps.
+    pub absorbed: HashSet<usize>,
+    /// By its output: the QuantizeLinear of a signed *pair*, whose one reader is a DequantizeLinear with
+    /// one reader. On x86 the runtime makes a pair unsigned, and it has integer kernels only for those.
+    pub pairs: HashMap<TensorId, usize>,
+    /// Signed tensors that would be a pair's, but that the model measures after their DequantizeLinear.
+    pub measured: HashSet<TensorId>,
+}
+
+pub fn is_quantiser(kind: &str) -> bool {
+    matches!(kind, "QuantizeLinear" | "DequantizeLinear")
+}
+
+impl Quantised {
+    pub fn new(walked: &Walked, facts: &Facts) -> Self {
+        let (operators, mut found) = (walked.operators(), Self::default());
+        // By tensor. `None` stands for the model's caller, and for a reader that cannot be in a group.
+        let mut readers = vec![Vec::new(); walked.graph.tensors.len()];
+        for (index, operator) in operators.iter().enumerate() {
+            operator.reads.iter().for_each(|&it| readers[it].push((!operator.stateful).then_some(index)));
+        }
+        walked.graph.subgraphs[0].outputs.iter().for_each(|&output| readers[output].push(None));
+        let is_dynamic = |tensor: &TensorId| {
+            facts.tensors[*tensor].shape.iter().flatten().any(|it| it.constant().is_none())
+        };
+        let measured: HashSet<_> =
+            operators.iter().flat_map(|it| &it.measures).copied().filter(is_dynamic).collect();
+
+        // The output of an operator of one of these kinds, all of whose other inputs are givens.
+        let output_of = |index: usize, kinds: &[&str]| {
+            let ([_, parameters @ ..], &[output]) =
+                (&operators[index].reads[..], &operators[index].writes[..])
+            else {
+                return None;
+            };
+            let is_simple = kinds.contains(&walked.proto(index).kind)
+                && !operators[index].stateful
+                && facts.tensors[output].shape.is_some()
+                && parameters.iter().all(|&it| !facts.tensors[it].is_active);
+            is_simple.then_some(output)
+        };
+        let next = |tensor: TensorId, kinds: &[&str]| {
+            let &[Some(index)] = &readers[tensor][..] else { return None };
+            Some((index, output_of(index, kinds).filter(|_| operators[index].reads[0] == tensor)?))
+        };
+        for (index, operator) in operators.iter().enumerate() {
+            if let Some(output) = output_of(index, &["DequantizeLinear"]) {
+                found.heads.insert(output, index);
+                let is_active = facts.tensors[output].is_active;
+                found.absorbed.extend((is_active && !readers[output].contains(&None)).then_some(index));
+            } else if let Some(output) = output_of(index, &["QuantizeLinear"])
+                && facts.tensors[output].is_active
+                && walked.element(output) == Element::INT8
+                && operator.reads[1..].iter().all(|&it| matches!(walked.shape(it), [] | [1]))
+                && let Some((_, float)) = next(output, &["DequantizeLinear"])
+                && readers[float].len() == 1
+            {
+                match measured.contains(&float) || measured.contains(&output) {
+                    true => drop(found.measured.insert(output)),
+                    false => drop(found.pairs.insert(output, index)),
+                }
+            }
+            let has_head = operator.reads.iter().any(|read| found.heads.contains_key(read));
+            if !has_head || operator.stateful || is_quantiser(&operator.kind) {
+                continue;
+            }
+            for &output in operator.writes.iter().filter(|&&it| facts.tensors[it].is_active) {
+                let activation = next(output, &["Relu", "Clip"]);
+                if let Some((last, _)) = next(activation.map_or(output, |it| it.1), &["QuantizeLinear"]) {
+                    let tail: Vec<_> = activation.map(|it| it.0).into_iter().chain([last]).collect();
+                    found.absorbed.extend(&tail);
+                    found.tails.insert(output, tail);
+                }
+            }
+        }
+        found
+    }
+
+    /// What a step reads in place of its operator's input.
+    pub fn input(&self, walked: &Walked, tensor: TensorId) -> TensorId {
+        self.heads.get(&tensor).map_or(tensor, |&head| walked.operators()[head].reads[0])
+    }
+
+    /// What a step makes in place of its operator's output.
+    pub fn output(&self, walked: &Walked, tensor: TensorId) -> TensorId {
+        let last = self.tails.get(&tensor).and_then(|tail| tail.last());
+        last.map_or(tensor, |&last| walked.operators()[last].writes[0])
+    }
+}
