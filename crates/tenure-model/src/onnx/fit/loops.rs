@@ -226,7 +226,7 @@ struct Join {
 impl Join {
     fn new(nodes: &Nodes, piece: &Piece, cut: usize) -> Self {
         Self {
-            element: nodes.source.element(piece.tensor),
+            element: nodes.source.carried_element(piece.tensor),
             rank: nodes.source.shape(piece.tensor).len(),
             axis: piece.spans[cut].map_or(0, |span| span.axis),
             is_sequence: nodes.source.opset() >= SEQUENCE_OPSET,

@@ -30,7 +30,10 @@ fn isolate(nodes: &mut Nodes, outline: &Outline, run: &Range<usize>) {
     let always = nodes.scopes.apply("Greater", &[&size, &none]);
     let interface = |nodes: &mut Nodes, names: Vec<String>| {
         let output = |(name, &tensor): (&String, _)| {
-            message::value_info(name, message::tensor_type(source.element(tensor), None::<[Message; 0]>))
+            message::value_info(
+                name,
+                message::tensor_type(source.carried_element(tensor), None::<[Message; 0]>),
+            )
         };
         let name = Message::default().bytes(GRAPH_NAME, nodes.scopes.fresh("branch"));
         nodes.scopes.leave(name.children(GRAPH_OUTPUT, names.iter().zip(&results).map(output)))
@@ -54,7 +57,7 @@ fn isolate(nodes: &mut Nodes, outline: &Outline, run: &Range<usize>) {
         let name = nodes.scopes.fresh("unused");
         nodes.scopes.push(message::constant(
             &name,
-            source.element(result),
+            source.carried_element(result),
             &vec![0; source.shape(result).len()],
             &[],
         ));

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::arithmetic;
 use super::message::{self, Message, NODE_INPUT, NODE_NAME, NODE_OUTPUT};
-use super::quantised::is_quantiser;
+use super::quantised::{Pair, is_quantiser};
 use super::restated::{self, Restated};
 use super::scopes::{MAIN, Scopes};
 use super::source::Source;
 use crate::content::Content;
 use crate::graph::{Dim, TensorId};
+use crate::onnx::element::Element;
 use crate::onnx::wire::{Field, fields};
 use crate::splitting::{Piece, Rule, Span, Step};
 
@@ -20,11 +21,18 @@ pub struct Nodes<'a> {
     pub made: HashSet<TensorId>,
     /// The name of each local constant's copy in each body.
     pub locals: BTreeMap<(TensorId, usize), String>,
-    /// By name: the first halves of signed pairs, with their tensors and scopes.
-    halves: HashMap<String, (TensorId, usize)>,
+    /// By the name that each would be carried under.
+    halves: HashMap<String, Half>,
     file: &'a [u8],
     /// The main graph's nodes, as stored.
     records: Vec<Field<'a>>,
+}
+
+/// The QuantizeLinear of a signed pair, written, whose DequantizeLinear is still to come.
+struct Half {
+    tensor: TensorId,
+    scope: usize,
+    output: String,
 }
 
 impl<'a> Nodes<'a> {
@@ -103,7 +111,7 @@ impl<'a> Nodes<'a> {
             if is_open(axis) { message::symbol(&format!("{family}_{axis}")) } else { message::size(size) }
         };
         let kind = message::tensor_type(
-            self.source.element(tensor),
+            self.source.carried_element(tensor),
             Some(self.source.shape(tensor).iter().enumerate().map(size)),
         );
         self.scopes.scope().infos.push(message::value_info(name, kind));
@@ -112,7 +120,7 @@ impl<'a> Nodes<'a> {
     /// Writes a step as it was.
     pub fn keep(&mut self, step: &Step) {
         let (source, operator) = (self.source, &self.source.operators()[step.operator]);
-        self.made.extend(&step.outputs);
+        self.made.extend(step.outputs.iter().filter(|it| !source.quantised.pairs.contains_key(it)));
         let has_heads = operator.reads.iter().any(|read| source.quantised.heads.contains_key(read));
         if !operator.stateful && (has_heads || is_quantiser(&operator.kind)) {
             let outputs: Vec<_> = step.outputs.iter().map(|&output| source.name(output).into()).collect();
@@ -161,7 +169,7 @@ impl<'a> Nodes<'a> {
             self.scopes.push(reshape);
         } else {
             on_piece.filter(|_| restated.is_some()).inspect(|it| it.restate(&mut self.scopes, &mut inputs));
-            self.write(step.operator, inputs, &own);
+            self.write(step.operator, inputs, own.clone());
         }
         for ((tail, own), output) in tails.into_iter().zip(own).zip(outputs) {
             if let Some((&last, activation)) = tail.and_then(|tail| tail.split_last()) {
@@ -173,58 +181,63 @@ impl<'a> Nodes<'a> {
 
     /// Writes an operator of one output, whose other inputs are givens, after the tensor `first`.
     fn follow(&mut self, operator: usize, first: String, output: Option<&String>) -> String {
-        let (inputs, output) = self.operands(operator, first, output);
-        self.write(operator, inputs, std::slice::from_ref(&output));
+        let output = output.cloned().unwrap_or_else(|| self.scopes.fresh(self.source.proto(operator).kind));
+        let inputs = self.with_parameters(operator, first);
+        self.write(operator, inputs, vec![output.clone()]);
         output
     }
 
-    fn operands(&mut self, operator: usize, first: String, output: Option<&String>) -> (Vec<String>, String) {
+    fn with_parameters(&mut self, operator: usize, first: String) -> Vec<String> {
         let others = self.source.inputs(operator).into_iter().skip(1);
-        let inputs = [first]
-            .into_iter()
-            .chain(others.map(|it| it.map(|it| self.read(it)).unwrap_or_default()))
-            .collect();
-        (inputs, output.cloned().unwrap_or_else(|| self.scopes.fresh(self.source.proto(operator).kind)))
+        [first].into_iter().chain(others.map(|it| it.map(|it| self.read(it)).unwrap_or_default())).collect()
     }
 
     /// Writes an operator under new names, and keeps signed pairs as the runtime would have found them.
-    fn write(&mut self, operator: usize, mut inputs: Vec<String>, outputs: &[String]) {
+    fn write(&mut self, operator: usize, mut inputs: Vec<String>, mut outputs: Vec<String>) {
         let (quantised, own) = (&self.source.quantised, &self.source.operators()[operator]);
-        if let Some(&tensor) = own.reads.first().filter(|it| quantised.pairs.contains_key(it))
-            && self.halves.get(&inputs[0]) != Some(&(tensor, self.scopes.current))
-        {
-            let carried = self.carried(inputs[0].clone());
-            inputs[0] = self.round_trip(tensor, carried);
+        if let Some(&tensor) = own.reads.first().filter(|it| quantised.pairs.contains_key(it)) {
+            inputs[0] = match self.halves.get(&inputs[0]).filter(|half| half.scope == self.scopes.current) {
+                Some(half) => half.output.clone(),
+                None => {
+                    let (unsigned, signed) = (self.carried(inputs[0].clone()), self.scopes.fresh("signed"));
+                    self.convert(tensor, [unsigned, signed.clone()], true);
+                    signed
+                }
+            };
         }
-        self.copy(operator, &inputs, outputs);
-        for (tensor, name) in own.writes.iter().zip(outputs) {
-            if quantised.pairs.contains_key(tensor) {
-                self.halves.insert(name.clone(), (*tensor, self.scopes.current));
-            } else if quantised.measured.contains(tensor) {
-                self.scopes.apply("Shape", &[name]);
-            }
+        if let Some(&tensor) = own.writes.first().filter(|it| quantised.pairs.contains_key(it)) {
+            let half = Half { tensor, scope: self.scopes.current, output: self.scopes.fresh("signed") };
+            self.halves.insert(std::mem::replace(&mut outputs[0], half.output.clone()), half);
+        }
+        self.copy(operator, &inputs, &outputs);
+        if own.writes.first().is_some_and(|it| quantised.measured.contains(it)) {
+            // A second reader keeps it from being a pair, as in the original.
+            self.scopes.apply("Shape", &[&outputs[0]]);
         }
     }
 
-    /// The name under which a tensor may be sliced, or leave its graph. The first half of a pair gets
-    /// a second one in its own graph, and [`write`](Self::write) gives the second half a first.
+    /// Readies a tensor to be sliced, or to leave its graph. A signed pair's travels unsigned, so that
+    /// both halves get partners in their own graphs. On x86 the runtime then drops both conversions.
     pub fn carried(&mut self, name: String) -> String {
-        let Some((tensor, scope)) = self.halves.remove(&name) else { return name };
-        let current = std::mem::replace(&mut self.scopes.current, scope);
-        let carried = self.round_trip(tensor, name);
-        self.scopes.current = current;
-        carried
+        if let Some(Half { tensor, scope, output }) = self.halves.remove(&name) {
+            let current = std::mem::replace(&mut self.scopes.current, scope);
+            self.convert(tensor, [output, name.clone()], false);
+            self.scopes.current = current;
+        }
+        name
     }
 
-    /// Dequantises a pair's tensor and quantises it again, which changes no value.
-    fn round_trip(&mut self, tensor: TensorId, name: String) -> String {
-        let quantise = self.source.quantised.pairs[&tensor];
-        let (mut inputs, output) = self.operands(quantise, name, None);
-        let float = self.scopes.fresh("float");
-        self.scopes.push(message::node("DequantizeLinear", &inputs, &[&float]));
-        inputs[0] = float;
-        self.copy(quantise, &inputs, std::slice::from_ref(&output));
-        output
+    fn convert(&mut self, tensor: TensorId, [from, to]: [String; 2], to_signed: bool) {
+        let Pair { scale, zero_point, unsigned_zero_point } = self.source.quantised.pairs[&tensor];
+        let unsigned = self.scopes.constant(
+            Element::UINT8,
+            &vec![1; self.source.shape(zero_point).len()],
+            &[unsigned_zero_point],
+        );
+        let (scale, signed, float) = (self.read(scale), self.read(zero_point), self.scopes.fresh("float"));
+        let (old, new) = if to_signed { (unsigned, signed) } else { (signed, unsigned) };
+        self.scopes.push(message::node("DequantizeLinear", &[&from, &scale, &old], &[&float]));
+        self.scopes.push(message::node("QuantizeLinear", &[&float, &scale, &new], &[to]));
     }
 
     /// `outputs` leaves out the omitted ones.

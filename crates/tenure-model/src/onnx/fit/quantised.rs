@@ -18,11 +18,19 @@ pub struct Quantised {
     pub tails: HashMap<TensorId, Vec<usize>>,
     /// Operators that are only part of others' steps.
     pub absorbed: HashSet<usize>,
-    /// By its output: the QuantizeLinear of a signed *pair*, whose one reader is a DequantizeLinear with
-    /// one reader. On x86 the runtime makes a pair unsigned, and it has integer kernels only for those.
-    pub pairs: HashMap<TensorId, usize>,
+    /// By the tensor between the two.
+    pub pairs: HashMap<TensorId, Pair>,
     /// Signed tensors that would be a pair's, but that the model measures after their DequantizeLinear.
     pub measured: HashSet<TensorId>,
+}
+
+/// A signed QuantizeLinear whose one reader is a DequantizeLinear with one reader. On x86 the runtime makes
+/// a pair unsigned, and most of its integer kernels take nothing else.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub scale: TensorId,
+    pub zero_point: TensorId,
+    pub unsigned_zero_point: u8,
 }
 
 pub fn is_quantiser(kind: &str) -> bool {
@@ -69,13 +77,18 @@ impl Quantised {
             } else if let Some(output) = output_of(index, &["QuantizeLinear"])
                 && facts.tensors[output].is_active
                 && walked.element(output) == Element::INT8
-                && operator.reads[1..].iter().all(|&it| matches!(walked.shape(it), [] | [1]))
+                && let [_, scale, zero_point] = operator.reads[..]
+                && let Some(zero) =
+                    walked.values[zero_point].scalar().filter(|_| facts.tensors[zero_point].is_constant)
                 && let Some((_, float)) = next(output, &["DequantizeLinear"])
                 && readers[float].len() == 1
             {
                 match measured.contains(&float) || measured.contains(&output) {
                     true => drop(found.measured.insert(output)),
-                    false => drop(found.pairs.insert(output, index)),
+                    false => drop(found.pairs.insert(
+                        output,
+                        Pair { scale, zero_point, unsigned_zero_point: (zero + 128.0) as u8 },
+                    )),
                 }
             }
             let has_head = operator.reads.iter().any(|read| found.heads.contains_key(read));

@@ -46,6 +46,11 @@ impl<'a> Source<'a> {
         self.facts.tensors[tensor].shape.as_deref().unwrap_or_default()
     }
 
+    /// Its type where it is sliced, or passes between graphs.
+    pub fn carried_element(&self, tensor: TensorId) -> Element {
+        if self.quantised.pairs.contains_key(&tensor) { Element::UINT8 } else { self.element(tensor) }
+    }
+
     /// Whether it has axes of known sizes, and a type that the runtime can slice, join and pass on.
     pub fn is_plain(&self, tensor: TensorId) -> bool {
         let element = self.element(tensor);
