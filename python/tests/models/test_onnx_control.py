@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+from fitting import fit
 from onnx_models import check, parse
 from tenure_command import by_name, plan, refusal
 
@@ -83,23 +84,71 @@ def test_contents_that_do_not_suit_are_refused(flag, words):
     assert words in refusal(parse(MERGED), "--value", flag)
 
 
-def test_a_shape_declared_from_one_example_gets_a_warning():
+def test_a_shape_declared_from_one_example_is_asked_for():
     model = parse("g (float[n] x) => (int64[1,3] y) { y = NonZero(x) }")
-    (warning,) = plan(model, "--dim=n=16")["warnings"]
-    assert "declared shape [1, 3]" in warning
-    assert not check(model, *proposed(warning), feeds={"x": np.ones(16)}, n=16)["warnings"]
+    message = refusal(model, "--dim=n=16")
+    assert '"y", [1, 3], may be that of one example' in message
+    assert not check(model, *proposed(message), feeds={"x": np.ones(16)}, n=16)["warnings"]
     assert not plan(model, "--dim=n=3")["warnings"], "the worst case confirms it"
     bounded = parse("g (float[16] x) => (int64[1,found] y) { y = NonZero(x) }")
     assert not plan(bounded, "--dim=found=4")["warnings"], "the user chose it"
     borrowed = parse("g (float[n,4] x) => (int64[2,n] y) { y = NonZero(x) }")
-    assert plan(borrowed, "--dim=n=4")["warnings"]
+    assert proposed(refusal(borrowed, "--dim=n=4")) == ["--shape", "y=2,16"]
 
 
-def test_an_error_after_a_declared_shape_names_it():
-    model = parse("""g (float[16] x, int64[16] all) => (y) <int64[1,3] at> {
-        at = NonZero(x) y = Add(at, all) }""")
-    flags = proposed(refusal(model).split("The cause may be")[1])
-    assert by_name(plan(model, *flags))["y"]["shape"] == [1, 16]
+@pytest.mark.parametrize(
+    ("text", "flag"),
+    [
+        ("(float[1] x, int64[2] size) => (float[3,5] y) { y = Expand(x, size) }", "y=N,N"),
+        ("(float[16] x, int64[1] k) => (float[3] y) { y, i = TopK(x, k) }", "y=16"),
+        (
+            """(float[4] x, int64 n) => (float[2,4] y) { y = Loop(n, "") <
+                body = b (int64 i, bool go) => (on, row) { on = Identity(go) row = Neg(x) }> }""",
+            "y=N,N",
+        ),
+        (
+            """(float[16] x, int64[16] all, bool on) => (y) { y = If(on) <
+                then_branch = t () => (p) <int64[1,3] at> { at = NonZero(x) p = Add(at, all) },
+                else_branch = e () => (q) { q = Neg(all) }> }""",
+            "at=1,16",
+        ),
+    ],
+)
+def test_no_declared_shape_stands_for_one_that_data_decides(text, flag):
+    assert proposed(refusal(parse(f"g {text}")))[1] == flag
+
+
+def test_fitting_goes_on_with_a_declared_shape():
+    model = parse("g (float[16] x) => (int64[1,3] y) { y = NonZero(x) }")
+    assert "declared shape [1, 3]" in fit(model, 1 << 20)[1]["warnings"][0]
+
+
+def after_a_count(nodes):
+    return parse(f"""g (float[16] x) => (y) <int64[1] all = {{16}}, int64[1] minus = {{-1}}> {{
+        at = NonZero(x) n = Shape<start = 1>(at) {nodes} }}""")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice(x, n, all)",
+        "rest = Sub(all, n) y = ConstantOfShape(rest)",
+        "less = Neg(n) rest = Add(all, less) y = ConstantOfShape(rest)",
+        "less = Mul(n, minus) rest = Add(all, less) y = ConstantOfShape(rest)",
+        "share = Div(all, n) y = ConstantOfShape(share)",
+        "few = Less(n, all) size = Where(few, all, n) y = ConstantOfShape(size)",
+    ],
+)
+def test_a_tensor_that_grows_as_a_bounded_one_shrinks_is_asked_for(nodes):
+    assert proposed(refusal(after_a_count(nodes), "--shape=at=1,8"))[1].startswith("y=")
+    assert by_name(plan(after_a_count(nodes), "--shape=at=1,8", "--shape=y=16"))["y"]["shape"] == [16]
+
+
+def test_a_bound_passes_through_an_exported_expand():
+    model = after_a_count("""rank = Shape(n) ones = ConstantOfShape<value = int64[1] {1}>(rank)
+        open = Mul(ones, minus) is_open = Equal(n, open) size = Where(is_open, ones, n)
+        y = Expand(all, size)""")
+    assert by_name(plan(model, "--shape=at=1,8"))["y"]["shape"] == [8]
 
 
 def test_a_stale_declared_shape_yields_to_inference():

@@ -298,12 +298,13 @@ def test_an_unknown_operator_shares_nothing_and_needs_a_shape():
     assert 'Relu "mine"' in message
     assert "--shape a=N" in message
     given = plan(model, "--shape", "a=16")
-    assert given["arena_bytes"] == 128
+    assert given["arena_bytes"] == 64 + 128, "its type may be wider than its input's"
     assert "not declared" in given["warnings"][0]
-    model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.DOUBLE, [3]))
-    declared = plan(model)
-    assert by_name(declared)["y"]["bytes"] == 24
-    assert "declared shape [3]" in declared["warnings"][0]
+    model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.FLOAT16, [3]))
+    assert refusal(model).endswith("--shape a=3\n")
+    assert by_name(plan(model, "--shape", "a=3"))["y"]["bytes"] == 6
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    assert refusal(model, "--dim=n=99").endswith("--shape a=N\n")
 
 
 @pytest.mark.parametrize(

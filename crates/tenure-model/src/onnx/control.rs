@@ -1,5 +1,6 @@
 //! Nodes that run a graph of their own: `If`, the loops, and calls of the model's functions.
 
+use super::doubts::Doubt;
 use super::node::{Node, Outcome, Stop};
 use super::outputs::Inferred;
 use super::proto::Function;
@@ -149,7 +150,8 @@ impl<'a> Walker<'a> {
     fn try_branch(&mut self, call: &mut Call<'a, '_>, attribute: &str) -> Result<Result<Vec<Value>>> {
         let mark = self.mark(call.operator);
         match self.subgraph(call, attribute, Vec::new()) {
-            Err(misfit) if self.has_misfit => {
+            // After a shape that is still to be given, a misfit proves nothing.
+            Err(misfit) if self.has_misfit && !self.doubts[mark.doubts..].iter().any(Doubt::is_open) => {
                 self.rewind(call.operator, mark);
                 Ok(Err(misfit))
             }

@@ -19,21 +19,34 @@ pub struct Doubt {
     pub open: Vec<String>,
     /// The `--value` flags that would settle it.
     pub values: Vec<String>,
-    /// The walk went on with this shape, which the model declares.
+    /// The shape that the model declares. Exporters often declare those of the one example that they traced.
     pub declared: Option<Shape>,
+    /// That shape is taken as a guess, with a warning.
+    pub is_guessed: bool,
+}
+
+impl Doubt {
+    pub fn is_open(&self) -> bool {
+        !self.is_guessed
+    }
 }
 
 /// A detection model needs many bounds, so where a node has a worst case the walk goes on with
 /// that, and one error asks for all of them.
 pub fn error(doubts: &[Doubt]) -> Option<Error> {
-    let open: Vec<_> = doubts.iter().filter(|doubt| doubt.declared.is_none()).collect();
-    let message = format!("{}. {}", reasons(&open)?, advice(&open));
+    let open: Vec<_> = doubts.iter().filter(|doubt| doubt.is_open()).collect();
+    let remark = open.iter().find_map(|Doubt { tensor, declared, .. }| {
+        Some(format!(
+            ". The declared shape of {tensor:?}, {:?}, may be that of one example",
+            declared.as_ref()?
+        ))
+    });
+    let message = format!("{}{}. {}", reasons(&open)?, remark.unwrap_or_default(), advice(&open));
     Some(Error::new(ErrorKind::UnknownShape, message))
 }
 
-/// Exporters often declare the shapes of the one example that they traced.
 pub fn warning(doubts: &[Doubt]) -> Option<String> {
-    let doubts: Vec<_> = doubts.iter().filter(|doubt| doubt.declared.is_some()).collect();
+    let doubts: Vec<_> = doubts.iter().filter(|doubt| doubt.is_guessed).collect();
     let first = doubts.first()?;
     let (tensor, shape) = (&first.tensor, first.declared.as_ref()?);
     let others = match doubts.len() - 1 {
@@ -41,7 +54,7 @@ pub fn warning(doubts: &[Doubt]) -> Option<String> {
         more => format!(" (and {more} more likewise)"),
     };
     Some(format!(
-        "{tensor:?} is planned at its declared shape {shape:?}{others}, which may be too small: {}. {}",
+        "{tensor:?} is taken at its declared shape {shape:?}{others}, which may be too small: {}. {}",
         reasons(&doubts)?,
         advice(&doubts)
     ))

@@ -10,6 +10,7 @@ mod flags;
 mod fold;
 mod formula;
 mod loops;
+mod monotone;
 mod node;
 mod outputs;
 mod outside;

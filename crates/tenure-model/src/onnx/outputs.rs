@@ -4,13 +4,16 @@ use super::doubts::{self, Doubt};
 use super::element::{self, Element};
 use super::flags::{ANY_SIZES, flag};
 use super::node::{Node, Outcome, Stop, axis};
-use super::proto::ValueInfo;
+use super::proto::{Dimension, ValueInfo};
 use super::value::{MAX_SETTING, Sequence, Shape, Value, awaited};
 use super::walk::{Scope, Walker};
-use super::{fold, shapes};
+use super::{fold, monotone, shapes};
 use crate::Error;
 use crate::error::Result;
 use crate::graph::{Dim, Operator, TensorId, check_shape, product};
+
+/// Complex64, which stands for any type of up to 64 bits: nothing is cast to it.
+const ANY_ELEMENT: Element = Element(14);
 
 /// What inference says about one output.
 #[derive(Clone)]
@@ -106,8 +109,11 @@ impl<'a> Walker<'a> {
                 values.push(None);
                 continue;
             }
-            let Inferred { mut value, stop, worst } =
-                output.ok_or_else(|| failure(node, operator, "it has too many outputs"))?;
+            let mut output = output.ok_or_else(|| failure(node, operator, "it has too many outputs"))?;
+            if !self.may_guess {
+                monotone::confine(node, &mut output);
+            }
+            let Inferred { mut value, stop, worst } = output;
             let (given, declared) = (self.bindings.shape(name), scope.declared.get(name).copied());
             let mut verdict = Ok(());
             let rehearsed =
@@ -130,7 +136,7 @@ impl<'a> Walker<'a> {
                     let stop = stop.unwrap_or(Stop::DependsOnData);
                     value.is_bound |= matches!(stop, Stop::DependsOnData | Stop::DependsOnInputs(_));
                     if value.element == Element::default() {
-                        value.element = self.undeclared_element(node, name, declared);
+                        self.give_element(&mut value, node, name, declared);
                         value.sequence =
                             declared.filter(|info| info.is_sequence).map(|_| Sequence::default());
                     }
@@ -155,7 +161,8 @@ impl<'a> Walker<'a> {
         failure(node, operator, &format!("{fault}{}", self.bindings.formula_remark().unwrap_or_default()))
     }
 
-    /// The shape to go on with where neither inference nor the user gives one: the declared, or the worst case.
+    /// The shape to go on with where neither inference nor the user gives one. Unless the declared one is
+    /// sure to hold, it leaves a doubt.
     fn guess(
         &mut self,
         node: &Node,
@@ -167,32 +174,40 @@ impl<'a> Walker<'a> {
     ) -> Option<Shape> {
         let worst = worst.filter(|worst| check_shape(worst).is_ok());
         let declared = info.and_then(|info| self.bindings.resolve(info));
-        if let (Some(shape), Some(dimensions)) = (&declared, info.and_then(|info| info.shape.as_ref())) {
+        let dimensions = info.and_then(|info| info.shape.as_deref()).unwrap_or_default();
+        let is_fixed =
+            |dimensions: &[Dimension]| dimensions.iter().all(|it| matches!(it, Dimension::Size(_)));
+        // With fixed inputs, every example has the same sizes unless data decides them.
+        let has_one_size =
+            || self.model.graph.inputs.iter().all(|it| it.shape.as_deref().is_some_and(is_fixed));
+        let is_computed =
+            matches!(stop, Stop::UnknownConstant) && !node.inputs.iter().flatten().any(|it| it.is_bound);
+        // Some exporters declare no dimensions where they do not know how many there are.
+        let stated = declared.as_ref().filter(|shape| !shape.is_empty());
+        if let Some(shape) = stated {
             let holds = |at: usize| match &worst {
                 _ if self.bindings.is_bound(&dimensions[at]) => true,
                 Some(worst) => worst.len() == shape.len() && shape[at] >= worst[at],
                 None => false,
             };
-            // Some exporters declare no dimensions where they do not know how many there are.
-            if !shape.is_empty() && (0..shape.len()).all(holds) {
+            if (0..shape.len()).all(holds) || is_computed && has_one_size() {
                 return declared;
             }
         }
-        let open = info.filter(|_| declared.is_none()).and_then(|info| self.bindings.open_sizes(info));
-        let rank = shapes::rank(node).or(declared.as_ref().map(Vec::len));
+        // An operator that tenure does not know is most often as its model says, so that is proposed.
+        let is_likely = matches!(stop, Stop::UnknownOperator | Stop::UnknownConstant)
+            && stated.is_some()
+            && (!is_fixed(dimensions) || has_one_size());
+        let open =
+            info.filter(|_| declared.is_none() || is_likely).and_then(|info| self.bindings.open_sizes(info));
+        let rank = shapes::rank(node).or(stated.map(Vec::len));
         let open = open.or(rank.map(|rank| vec!["N".into(); rank])).unwrap_or_else(|| vec![ANY_SIZES.into()]);
         let values =
             if let Stop::DependsOnInputs(inputs) = &stop { self.value_flags(inputs) } else { Vec::new() };
-        let shape = declared.clone().or(worst.clone());
-        self.doubts.push(Doubt {
-            node: operator.label(),
-            stop,
-            tensor: name.into(),
-            worst,
-            open,
-            values,
-            declared,
-        });
+        let is_guessed = self.may_guess && declared.is_some();
+        let shape = worst.clone().filter(|_| !is_guessed).or(declared.clone());
+        let (node, tensor) = (operator.label(), name.into());
+        self.doubts.push(Doubt { node, stop, tensor, worst, open, values, declared, is_guessed });
         shape
     }
 
@@ -202,15 +217,17 @@ impl<'a> Walker<'a> {
         inputs.map(|input| flag("value", &input.name, &vec!["N"; product(&input.shape) as usize])).collect()
     }
 
-    /// The type of an unknown operator's output.
-    fn undeclared_element(&mut self, node: &Node, name: &str, declared: Option<&ValueInfo>) -> Element {
-        declared.and_then(|info| info.element).unwrap_or_else(|| {
-            let element = node.optional(0).map_or(Element::FLOAT, |input| input.element);
+    /// Gives a type to an unknown operator's output.
+    fn give_element(&mut self, value: &mut Value, node: &Node, name: &str, declared: Option<&ValueInfo>) {
+        value.element = declared.and_then(|info| info.element).unwrap_or_else(|| {
+            let likely = node.optional(0).map_or(Element::FLOAT, |input| input.element);
+            let element = if self.may_guess { likely } else { ANY_ELEMENT };
+            value.is_bound |= !self.may_guess;
             let bits = element.bits().unwrap_or(0);
-            let warning = format!("the type of {name:?} is not declared; {bits} bits are assumed");
+            let warning = format!("the type of {name:?} is not declared, so each element gets {bits} bits");
             self.graph.warnings.push(warning);
             element
-        })
+        });
     }
 }
 

@@ -22,12 +22,14 @@ pub fn of(
         }
         "Cast" if node.int("to", 0) == node.optional(0)?.element.0.into() => graph.view(first, output),
         // The normalisations and softmaxes read a whole row for its statistics before they write any of it.
-        "Abs" | "Ceil" | "Cast" | "Clip" | "Cos" | "Elu" | "Erf" | "Exp" | "Floor" | "Gelu"
-        | "HardSigmoid" | "HardSwish" | "LeakyRelu" | "Log" | "Neg" | "Not" | "PRelu" | "Reciprocal"
-        | "Relu" | "Round" | "Sigmoid" | "Sin" | "Softplus" | "Sqrt" | "Tanh" | "Softmax" | "LogSoftmax"
+        "Abs" | "Ceil" | "Clip" | "Cos" | "Elu" | "Erf" | "Exp" | "Floor" | "Gelu" | "HardSigmoid"
+        | "HardSwish" | "LeakyRelu" | "Log" | "Neg" | "Not" | "PRelu" | "Reciprocal" | "Relu" | "Round"
+        | "Sigmoid" | "Sin" | "Softplus" | "Sqrt" | "Tanh" | "Softmax" | "LogSoftmax"
         | "BatchNormalization" | "LayerNormalization" => graph.in_place(&[first], output),
         // Below a bound, an input may turn out to be broadcast, and a part may lie at another offset.
         _ if is_bound => return None,
+        // Its input's width may be a bound too.
+        "Cast" => graph.in_place(&[first], output),
         "Add" | "Sub" | "Mul" | "Div" | "Pow" | "And" | "Or" | "Xor" | "Where" => {
             graph.in_place(&all(inputs)?, output)
         }

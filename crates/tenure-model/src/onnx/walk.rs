@@ -21,14 +21,19 @@ const SHORT_LIST: usize = 16;
 /// The most that is looked at, in names' bytes, operands and attributes. Functions count at each call.
 const MAX_WORK: usize = 1 << 28;
 
+/// The graph for a plan, in which no tensor is smaller than a run may make it.
 pub fn read(bytes: &[u8], options: &Options) -> Result<Graph> {
-    Ok(infer(&proto::parse(bytes)?, options)?.0)
+    let model = proto::parse(bytes)?;
+    Ok(walk(Walker { may_guess: false, ..Walker::new(&model, options) }, options)?.0)
 }
 
-/// The graph, and what is known of each of its tensors.
+/// The graph, and what is known of each of its tensors. Where inference stops, a size may be a guess.
 pub fn infer(model: &ModelProto, options: &Options) -> Result<(Graph, Vec<Value>)> {
-    let main = &model.graph;
-    let mut walker = Walker::new(model, options);
+    walk(Walker::new(model, options), options)
+}
+
+fn walk(mut walker: Walker, options: &Options) -> Result<(Graph, Vec<Value>)> {
+    let (model, main) = (walker.model, &walker.model.graph);
     let mut scope = walker.scope(main, String::new(), None, &model.opsets, &[])?;
     // An input with a stored value is a weight, unless the user gives it a shape or contents.
     let stored: HashSet<_> = main.initializers.iter().map(|tensor| tensor.name).collect();
@@ -81,6 +86,8 @@ pub struct Walker<'a> {
     /// By tensor.
     pub values: Vec<Value>,
     pub doubts: Vec<Doubt>,
+    /// A size that proves too small does no harm, so a declared shape will do.
+    pub may_guess: bool,
     /// The walk has stopped at a node that cannot run at these shapes, though it might at others.
     pub has_misfit: bool,
     /// By tensor, as they lie in the file.
@@ -142,6 +149,7 @@ impl<'a> Walker<'a> {
             graph: Graph::default(),
             values: Vec::new(),
             doubts: Vec::new(),
+            may_guess: true,
             has_misfit: false,
             names: Vec::new(),
             largest: Largest::default(),
