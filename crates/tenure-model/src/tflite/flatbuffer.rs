@@ -61,9 +61,9 @@ impl<'a> File<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// One more than the highest field that may be present.
-    pub fn field_count(&self) -> usize {
-        self.fields.len() / 2
+    /// Whether it lacks this field and all later ones.
+    pub fn ends_before(&self, field: usize) -> bool {
+        (field..self.fields.len() / 2).all(|field| self.locate(field).is_none())
     }
 
     /// Where the field lies in the file, unless it is absent.

@@ -10,11 +10,13 @@ const INDEX_SCRATCH: u64 = 64;
 
 pub struct Operand<'a> {
     pub id: TensorId,
+    pub table: Table<'a>,
     pub element: u8,
     /// The scales and the zero points, as stored.
     pub quantization: [&'a [u8]; 2],
     pub data: &'a [u8],
-    pub is_dynamic: bool,
+    /// Its shape with -1 for each dynamic size. It may be empty.
+    pub signature: Vec<i32>,
 }
 
 impl Operand<'_> {
@@ -31,6 +33,9 @@ pub struct Kernel<'a> {
     pub kind: &'a str,
     /// `None` for a custom operator, or one that is newer than this code.
     pub builtin: Option<&'a str>,
+    /// Its own table, and that of its kind.
+    pub table: Table<'a>,
+    pub code: Table<'a>,
     pub options: Option<Table<'a>>,
     pub custom_options: &'a [u8],
     pub inputs: Vec<Option<&'a Operand<'a>>>,

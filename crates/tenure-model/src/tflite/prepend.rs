@@ -52,11 +52,8 @@ pub fn add_buffer(buffers: &mut Vec<Value>, data: Vec<u8>) -> Value {
 
 /// The model with some of its root's fields replaced. The old bytes are the end of the result.
 pub fn with_root_fields(old: &[u8], root: Table, mut fields: Fields) -> Result<Vec<u8>> {
-    if let Some(field) = (model::FIELD_COUNT..root.field_count()).find(|&field| root.locate(field).is_some())
-    {
-        return Err(Error::bad_input(format!(
-            "cannot write the model: its field {field} is from a newer schema"
-        )));
+    if !root.ends_before(model::FIELD_COUNT) {
+        return Err(Error::bad_input("cannot write the model: it has a field from a newer schema"));
     }
     let kept: Vec<_> =
         (1..model::FIELD_COUNT).filter(|field| fields.iter().all(|(new, _)| new != field)).collect();

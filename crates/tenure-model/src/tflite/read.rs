@@ -71,7 +71,11 @@ pub fn inspect(bytes: &[u8], target: Option<Target>, visit: &mut dyn FnMut(&Kern
     let entry_names = entries.iter().map(|entry| entry.text(metadata::NAME)).collect::<Result<Vec<_>>>()?;
     let mut reader = Reader {
         file: &file,
-        codes: root.tables(model::OPERATOR_CODES)?.into_iter().map(code).collect::<Result<_>>()?,
+        codes: root
+            .tables(model::OPERATOR_CODES)?
+            .into_iter()
+            .map(|it| Ok((it, code(it)?)))
+            .collect::<Result<_>>()?,
         buffers: root
             .tables(model::BUFFERS)?
             .into_iter()
@@ -134,7 +138,7 @@ pub fn item<'a, T>(list: &'a [T], index: i32, what: &str) -> Result<&'a T> {
 
 struct Reader<'a> {
     file: &'a File<'a>,
-    codes: Vec<(String, bool)>,
+    codes: Vec<(Table<'a>, (String, bool))>,
     buffers: Vec<&'a [u8]>,
     subgraph_count: usize,
     is_compressed: bool,
@@ -153,8 +157,9 @@ impl<'a> Reader<'a> {
             Ok::<Vec<_>, Error>(ends.into_iter().flatten().collect())
         };
         let (inputs, outputs) = (ends(subgraph::INPUTS)?, ends(subgraph::OUTPUTS)?);
-        for input in
-            inputs.iter().filter(|input| input.is_dynamic && self.contents.graph.subgraphs.is_empty())
+        for input in inputs
+            .iter()
+            .filter(|input| input.signature.contains(&-1) && self.contents.graph.subgraphs.is_empty())
         {
             let Tensor { name, shape, .. } = &self.contents.graph.tensors[input.id];
             let warning =
@@ -215,8 +220,8 @@ impl<'a> Reader<'a> {
             bits,
             storage,
         })?;
-        let is_dynamic = table.ints(tensor::SHAPE_SIGNATURE)?.contains(&-1);
-        Ok(Operand { id, element, quantization, data, is_dynamic })
+        let signature = table.ints(tensor::SHAPE_SIGNATURE)?;
+        Ok(Operand { id, table, element, quantization, data, signature })
     }
 
     fn operator(&mut self, position: usize, table: Table<'a>, operands: &[Operand<'a>]) -> Result<Operator> {
@@ -224,12 +229,15 @@ impl<'a> Reader<'a> {
         if self.operator_count > MAX_ITEMS {
             return Err(Error::too_many(MAX_ITEMS, "operators"));
         }
-        let (kind, is_known) = item(&self.codes, table.int(operator::CODE_INDEX, 0)?, "operator code")?;
+        let (code, (kind, is_known)) =
+            item(&self.codes, table.int(operator::CODE_INDEX, 0)?, "operator code")?;
         self.file.spend(kind.len())?;
         let kernel = Kernel {
             graph: &self.contents.graph,
             kind,
             builtin: is_known.then_some(kind),
+            table,
+            code: *code,
             options: table.table(operator::OPTIONS)?,
             custom_options: table.bytes(operator::CUSTOM_OPTIONS)?,
             inputs: operands_at(table, operator::INPUTS, operands)?,

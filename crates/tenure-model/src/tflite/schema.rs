@@ -27,13 +27,17 @@ pub mod tensor {
     pub const NAME: usize = 3;
     pub const QUANTIZATION: usize = 4;
     pub const IS_VARIABLE: usize = 5;
+    pub const SPARSITY: usize = 6;
     pub const SHAPE_SIGNATURE: usize = 7;
     pub const EXTERNAL_BUFFER: usize = 10;
+    pub const FIELD_COUNT: usize = 11;
 }
 
 pub mod quantization {
     pub const SCALE: usize = 2;
     pub const ZERO_POINT: usize = 3;
+    pub const DETAILS: usize = 5;
+    pub const FIELD_COUNT: usize = 7;
 }
 
 pub mod operator {
@@ -43,8 +47,13 @@ pub mod operator {
     pub const OPTIONS_TYPE: usize = 3;
     pub const OPTIONS: usize = 4;
     pub const CUSTOM_OPTIONS: usize = 5;
+    pub const MUTATING_INPUTS: usize = 7;
+    pub const INTERMEDIATES: usize = 8;
     /// From the start of the file.
     pub const LARGE_OPTIONS_OFFSET: usize = 9;
+    /// Of the kinds that the first union has no room for.
+    pub const LATER_OPTIONS: usize = 12;
+    pub const FIELD_COUNT: usize = 14;
 }
 
 /// The kinds of an operator's options.
@@ -57,7 +66,9 @@ pub mod options {
 pub mod operator_code {
     pub const OLD_BUILTIN: usize = 0;
     pub const CUSTOM: usize = 1;
+    pub const VERSION: usize = 2;
     pub const BUILTIN: usize = 3;
+    pub const FIELD_COUNT: usize = 4;
 }
 
 pub mod buffer {

@@ -16,7 +16,7 @@ pub fn merge(graph: &mut Graph) -> HashMap<TensorId, TensorId> {
     }
     graph.subgraphs.iter().flat_map(|subgraph| &subgraph.outputs).for_each(|&tensor| reads[tensor] += 1);
     let (main, mut merged) = (&graph.subgraphs[0].operators, HashMap::new());
-    let is_constant = |tensor: &TensorId| graph.tensors[*tensor].storage == Storage::Constant;
+    let mut held = Vec::new();
     for (at, operator) in main.iter().enumerate().filter(|(_, operator)| operator.kind == "WHILE") {
         let &[condition, body] = &operator.calls[..] else { continue };
         if calls[condition] > 1 || calls[body] > 1 {
@@ -24,9 +24,10 @@ pub fn merge(graph: &mut Graph) -> HashMap<TensorId, TensorId> {
         }
         let (condition, body) = (&graph.subgraphs[condition], &graph.subgraphs[body]);
         // Nothing else is computed between these and the loop.
-        let blanks =
-            main[..at].iter().rev().take_while(|it| it.kind == "PAD" && it.reads.iter().all(is_constant));
-        let blanks: Vec<_> = blanks.flat_map(|blank| &blank.writes).collect();
+        let is_blank =
+            |it: &&Operator| it.kind == "PAD" && it.writes.iter().all(|it| operator.reads.contains(it));
+        let pads = main[..at].iter().rev().take_while(is_blank);
+        let mut blanks = Vec::new();
         let inner = condition.inputs.iter().zip(&body.inputs).zip(&body.outputs);
         for ((&input, &output), ((&tested, &before), &after)) in
             operator.reads.iter().zip(&operator.writes).zip(inner)
@@ -41,9 +42,21 @@ pub fn merge(graph: &mut Graph) -> HashMap<TensorId, TensorId> {
                 merged.extend([output, tested, before].map(|tensor| (tensor, input)));
             } else if updates_in_place(body, before, after) {
                 merged.extend([tested, before, after].map(|tensor| (tensor, output)));
-                merged.extend((reads[input] == 1 && blanks.contains(&&input)).then_some((input, output)));
+                blanks.extend((reads[input] == 1).then_some((input, output)));
             }
         }
+        // A blank is written before the loop's output lives, so what the pads read from then on must stay clear.
+        let mut read = Vec::new();
+        for pad in pads {
+            read.extend(&pad.reads);
+            if let Some(&(input, output)) = blanks.iter().find(|(input, _)| pad.writes == [*input]) {
+                merged.insert(input, output);
+                held.push((at, std::mem::take(&mut read)));
+            }
+        }
+    }
+    for (at, tensors) in held {
+        graph.subgraphs[0].operators[at].reads.extend::<Vec<TensorId>>(tensors);
     }
     for Subgraph { inputs, outputs, operators, .. } in &mut graph.subgraphs {
         let operands = operators.iter_mut().flat_map(|Operator { reads, writes, .. }| [reads, writes]);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::survey::Survey;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, TensorId};
 use crate::tflite::flatbuffer::Table;
@@ -9,7 +10,9 @@ use crate::tflite::prepend::{
     Fields, Value, add_buffer, int_bytes, old_fields, old_tables, with_root_fields,
 };
 use crate::tflite::read;
-use crate::tflite::schema::{self, INT32_TYPE, model, operator, operator_code, subgraph, tensor};
+use crate::tflite::schema::{
+    self, FLOAT32_TYPE, INT32_TYPE, model, operator, operator_code, subgraph, tensor,
+};
 
 /// A tensor's place in its subgraph's list.
 pub type Index = i32;
@@ -21,6 +24,7 @@ pub type BuiltinOptions = Option<(u32, Fields)>;
 pub struct Draft<'a> {
     root: Table<'a>,
     pub graph: &'a Graph,
+    pub survey: &'a Survey,
     /// The main graph's, as they were.
     tensors: Vec<Table<'a>>,
     operators: Vec<Table<'a>>,
@@ -69,13 +73,14 @@ pub fn ints(sizes: &[Dim]) -> Vec<i32> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(root: Table<'a>, graph: &'a Graph) -> Result<Self> {
+    pub fn new(root: Table<'a>, graph: &'a Graph, survey: &'a Survey) -> Result<Self> {
         let (subgraphs, codes) = (root.tables(model::SUBGRAPHS)?, root.tables(model::OPERATOR_CODES)?);
         let kind =
             |&code| read::code(code).map(|(kind, is_builtin)| if is_builtin { kind } else { String::new() });
         Ok(Self {
             root,
             graph,
+            survey,
             tensors: subgraphs[0].tables(subgraph::TENSORS)?,
             operators: subgraphs[0].tables(subgraph::OPERATORS)?,
             kinds: codes.iter().map(kind).collect::<Result<_>>()?,
@@ -99,10 +104,22 @@ impl<'a> Draft<'a> {
         Value::Old(self.operators[position].position)
     }
 
-    /// A tensor with the type and quantisation of an old one.
+    /// A tensor with the type, the quantisation and the dynamic batch of an old one.
     pub fn like(&self, old: TensorId, shape: &[Dim]) -> Result<Fields> {
         let table = self.tensors[old];
-        Ok([plain(table.byte(tensor::TYPE)?, shape), old_fields(table, [tensor::QUANTIZATION])?].concat())
+        let mut fields =
+            [plain(table.byte(tensor::TYPE)?, shape), old_fields(table, [tensor::QUANTIZATION])?].concat();
+        fields.extend(self.signature(old, shape).map(|it| (tensor::SHAPE_SIGNATURE, Value::Ints(ints(&it)))));
+        Ok(fields)
+    }
+
+    /// The shape of a part of `tensor`, with -1 for its batch, if that is dynamic.
+    fn signature(&self, tensor: TensorId, shape: &[Dim]) -> Option<Vec<Dim>> {
+        Some([&[-1], shape.get(1..).filter(|_| self.survey.is_batched(tensor))?].concat())
+    }
+
+    pub fn is_float(&self, old: TensorId) -> Result<bool> {
+        Ok(self.tensors[old].byte(tensor::TYPE)? == FLOAT32_TYPE)
     }
 
     pub fn with_data(&mut self, mut tensor: Fields, data: Vec<u8>) -> Value {
@@ -126,6 +143,11 @@ impl<'a> Draft<'a> {
 
     pub fn list(&mut self, graph: &mut Subgraph, values: &[Dim]) -> Index {
         self.constant(graph, &[values.len() as Dim], values)
+    }
+
+    /// A list that states the shape of a part of `tensor`. A dynamic batch is taken whole.
+    pub fn sizes(&mut self, graph: &mut Subgraph, tensor: TensorId, shape: &[Dim]) -> Index {
+        self.list(graph, self.signature(tensor, shape).as_deref().unwrap_or(shape))
     }
 
     pub fn operator(

@@ -3,8 +3,10 @@
 
 mod carried;
 mod draft;
+mod known;
 mod rewrite;
 mod steps;
+mod survey;
 mod turn;
 
 use super::arena::{operator_record_bytes, tensor_record_bytes};
@@ -14,6 +16,7 @@ use crate::graph::{Graph, Scratch, Sharing, Storage, Subgraph};
 use crate::planning::{self, Loads, Schedule, feedback, survey_planner};
 use crate::splitting::{Candidate, Division, Network, Prices, Rewriter, Style};
 use crate::{Error, Model, Options, Ram, Target};
+use survey::Survey;
 
 /// The times are those of the reference kernels. The records are estimates, in tensors' records.
 const PRICES: Prices =
@@ -26,6 +29,7 @@ pub struct Tflite<'a> {
     targets: Vec<Target>,
     graph: Graph,
     network: Network,
+    survey: Survey,
     record_bytes: u64,
     obstacle: Option<String>,
 }
@@ -37,8 +41,8 @@ impl<'a> Tflite<'a> {
         let (planned_for, most_records) = (targets[0], targets[targets.len() - 1]);
         let stored = Schedule::of(feedback::guard(read::read_for(&model.bytes, planned_for)?, options))?;
         let Schedule { graph, timeline } = &*stored;
-        let mut steps = Vec::new();
-        read::inspect(&model.bytes, None, &mut |kernel| steps.push(steps::step(kernel)))?;
+        let (mut survey, mut steps) = (Survey::default(), Vec::new());
+        read::inspect(&model.bytes, None, &mut |kernel| steps.push(survey.step(kernel)))?;
         steps.truncate(graph.subgraphs[0].operators.len());
 
         let present = PresentPlan::of(&model.bytes)?;
@@ -95,7 +99,7 @@ impl<'a> Tflite<'a> {
             .target(planned_for)
             .overwrite_inputs(options.overwrite_inputs)
             .planner(survey_planner());
-        Ok(Self { model, options, targets, graph: graph.clone(), network, record_bytes, obstacle })
+        Ok(Self { model, options, targets, graph: graph.clone(), network, survey, record_bytes, obstacle })
     }
 
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
@@ -150,12 +154,8 @@ impl Rewriter for Tflite<'_> {
             let embedded = self.model.plan(&self.options)?.embed()?;
             return self.candidate(embedded.model, embedded.changed);
         }
-        let file = rewrite::rewrite(
-            &self.model.bytes,
-            &self.graph,
-            &self.network,
-            &division.entries(&self.network),
-        )?;
+        let entries = division.entries(&self.network);
+        let file = rewrite::rewrite(&self.model.bytes, &self.graph, &self.survey, &self.network, entries)?;
         self.candidate(self.with_plan(&file)?, true)
     }
 }

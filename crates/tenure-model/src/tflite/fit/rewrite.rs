@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::draft::{Draft, Index, Subgraph, plain};
+use super::survey::Survey;
 use super::turn::{ENTRY_LENGTH, Turn};
 use crate::error::Result;
 use crate::graph::{Dim, Graph, Storage, TensorId};
@@ -14,12 +15,18 @@ use crate::tflite::schema::{BOOL_TYPE, INT32_TYPE, options};
 /// The most inputs that CONCATENATION takes.
 const MAX_JOINED: usize = 10;
 
-pub fn rewrite(bytes: &[u8], graph: &Graph, network: &Network, entries: &[Entry]) -> Result<Vec<u8>> {
+pub fn rewrite(
+    bytes: &[u8],
+    graph: &Graph,
+    survey: &Survey,
+    network: &Network,
+    mut entries: Vec<Entry>,
+) -> Result<Vec<u8>> {
     let file = File::new(bytes);
-    let mut draft = Draft::new(file.root()?, graph)?;
+    let mut draft = Draft::new(file.root()?, graph, survey)?;
     let mut main = draft.main();
-    main.vacancies = vacancies(graph, network, entries);
-    for entry in entries {
+    main.vacancies = vacate(&draft, network, &mut entries);
+    for entry in &entries {
         match entry {
             Entry::Whole(step) => main.operators.push(draft.old_operator(network.steps[*step].operator)),
             Entry::Split(split) if network.style == Style::Unrolled => {
@@ -31,26 +38,32 @@ pub fn rewrite(bytes: &[u8], graph: &Graph, network: &Network, entries: &[Entry]
     draft.finish(bytes, main)
 }
 
-/// The tensors that leave the main graph.
-fn vacancies(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec<usize> {
-    let mut gone: BTreeSet<_> = network.steps.iter().flat_map(|step| step.operands()).collect();
-    let main = &graph.subgraphs[0];
-    let mut kept = [&main.inputs[..], &main.outputs].concat();
-    for entry in entries {
-        match entry {
-            Entry::Whole(step) => kept.extend(network.steps[*step].operands()),
+/// Drops the operators that unpack weights for loops alone, and returns the tensors that leave the main graph.
+fn vacate(draft: &Draft, network: &Network, entries: &mut Vec<Entry>) -> Vec<usize> {
+    let main = &draft.graph.subgraphs[0];
+    let mut kept: BTreeSet<_> = main.inputs.iter().chain(&main.outputs).copied().collect();
+    for at in (0..entries.len()).rev() {
+        match &entries[at] {
+            Entry::Whole(step) => match network.steps[*step].outputs[..] {
+                [output] if draft.survey.is_unpacked(output) && !kept.contains(&output) => {
+                    drop(entries.remove(at))
+                }
+                _ => kept.extend(network.steps[*step].operands()),
+            },
             Entry::Split(split) => {
-                let stays = |&tensor: &TensorId| {
-                    network.style == Style::Unrolled || graph.tensors[tensor].storage == Storage::Arena
-                };
+                let stays =
+                    |&tensor: &TensorId| network.style == Style::Unrolled || is_carried(draft, tensor);
                 kept.extend(split.stage.as_step().operands().filter(stays));
             }
         }
     }
-    for tensor in kept {
-        gone.remove(&tensor);
-    }
-    gone.into_iter().rev().collect()
+    let all: BTreeSet<_> = network.steps.iter().flat_map(|step| step.operands()).collect();
+    (&all - &kept).into_iter().rev().collect()
+}
+
+/// Whether a loop that reads it gets it from the main graph.
+fn is_carried(draft: &Draft, tensor: TensorId) -> bool {
+    draft.graph.tensors[tensor].storage == Storage::Arena && !draft.survey.is_unpacked(tensor)
 }
 
 fn unroll(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Split) -> Result<()> {
@@ -90,8 +103,8 @@ fn unroll(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Spl
 /// A WHILE carries a counter, the tensors that the stage reads, and its results as they fill.
 fn add_loop(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Split) -> Result<()> {
     let whole = split.stage.as_step();
-    let is_carried = |tensor: &TensorId| network.tensors[*tensor].storage == Storage::Arena;
-    let sources: Vec<_> = whole.inputs.iter().flatten().copied().filter(is_carried).collect();
+    let sources: Vec<_> =
+        whole.inputs.iter().flatten().copied().filter(|&it| is_carried(draft, it)).collect();
     let carried = [&sources[..], &whole.outputs].concat();
     let copy = |draft: &Draft, tensor: TensorId| {
         draft.like(tensor, &network.tensors[tensor].shape).map(Value::Table)
@@ -143,8 +156,10 @@ fn add_loop(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &S
         inputs.push(source as Index);
         outputs.push(main.add(copy(draft, source)?));
     }
-    for &result in &whole.outputs {
-        inputs.push(blank(draft, main, network, result)?);
+    // The pads come last, so that nothing else runs while the results hold their room.
+    let seeds = whole.outputs.iter().map(|&result| seed(draft, main, network, &sources, result));
+    for (seed, &result) in seeds.collect::<Result<Vec<_>>>()?.into_iter().zip(&whole.outputs) {
+        inputs.push(blank(draft, main, seed, result)?);
         outputs.push(result as Index);
     }
     let options = (options::WHILE, vec![(0, Value::Number(condition)), (1, Value::Number(body))]);
@@ -152,13 +167,62 @@ fn add_loop(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &S
     Ok(())
 }
 
-/// A tensor like `result`, for the loop to fill. Unlike FILL, padding one element works for every type.
-fn blank(draft: &mut Draft, main: &mut Subgraph, network: &Network, result: TensorId) -> Result<Index> {
-    let (shape, width) = (&network.tensors[result].shape, network.tensors[result].bits as usize / 8);
-    let element = main.add(draft.with_data(draft.like(result, &vec![1; shape.len()])?, vec![0; width]));
-    let padding: Vec<_> = shape.iter().flat_map(|size| [0, size - 1]).collect();
+/// The shape with one element, or with one for each item of a dynamic batch.
+fn seed_shape(draft: &Draft, tensor: TensorId) -> Vec<Dim> {
+    let sizes = draft.graph.tensors[tensor].shape.iter().enumerate();
+    sizes.map(|(axis, &size)| if axis == 0 && draft.survey.is_batched(tensor) { size } else { 1 }).collect()
+}
+
+/// A tensor of that shape, like `result`, with any contents. A dynamic batch is taken from the loop's `sources`.
+fn seed(
+    draft: &mut Draft,
+    main: &mut Subgraph,
+    network: &Network,
+    sources: &[TensorId],
+    result: TensorId,
+) -> Result<Index> {
+    let shape = seed_shape(draft, result);
+    if !draft.survey.is_batched(result) {
+        let width = network.tensors[result].bits as usize / 8;
+        return Ok(main.add(draft.with_data(draft.like(result, &shape)?, vec![0; width])));
+    }
+    let mut source = result;
+    for step in network.steps.iter().rev() {
+        if step.outputs.contains(&source) && !sources.contains(&source) {
+            source = step
+                .inputs
+                .iter()
+                .flatten()
+                .copied()
+                .find(|&it| draft.survey.is_batched(it))
+                .unwrap_or(source);
+        }
+    }
+    let then = |draft: &mut Draft, main: &mut Subgraph, kind, inputs: &[Index], like, shape: &[Dim]| {
+        let output = main.add(Value::Table(draft.like(like, shape)?));
+        main.operators.push(draft.operator(kind, inputs, &[output], None));
+        Result::<_>::Ok(output)
+    };
+    let own = seed_shape(draft, source);
+    let inputs = [source as Index, draft.list(main, &vec![0; own.len()]), draft.sizes(main, source, &own)];
+    let mut seed = then(draft, main, "SLICE", &inputs, source, &own)?;
+    if own != shape {
+        let sizes = draft.sizes(main, result, &shape);
+        seed = then(draft, main, "RESHAPE", &[seed, sizes], source, &shape)?;
+    }
+    if !(draft.is_float(source)? && draft.is_float(result)?) {
+        seed = then(draft, main, "CAST", &[seed], result, &shape)?;
+    }
+    Ok(seed)
+}
+
+/// A tensor like `result`, for the loop to fill. Unlike FILL, padding a seed works for every type.
+fn blank(draft: &mut Draft, main: &mut Subgraph, seed: Index, result: TensorId) -> Result<Index> {
+    let shape = &draft.graph.tensors[result].shape;
+    let padding: Vec<_> =
+        shape.iter().zip(seed_shape(draft, result)).flat_map(|(size, own)| [0, size - own]).collect();
     let padding = draft.constant(main, &[shape.len() as Dim, 2], &padding);
     let blank = main.add(Value::Table(draft.like(result, shape)?));
-    main.operators.push(draft.operator("PAD", &[element, padding], &[blank], None));
+    main.operators.push(draft.operator("PAD", &[seed, padding], &[blank], None));
     Ok(blank)
 }

@@ -50,7 +50,7 @@ fn is_sliceable(kernel: &Kernel, rule: &Rule) -> bool {
         operand.is_some_and(|operand| {
             let tensor = kernel.tensor(operand);
             [FLOAT32_TYPE, INT8_TYPE, INT16_TYPE, INT32_TYPE].contains(&operand.element)
-                && operand.scales() <= 1
+                && operand.quantization[0].len() <= size_of::<f32>()
                 && tensor.shape.len() <= MAX_RANK
                 && (tensor.storage == Storage::Arena || operand.data.len() as u64 == tensor.bytes())
         })
@@ -83,7 +83,7 @@ fn rules(kernel: &Kernel) -> Option<Vec<Rule>> {
             let window = |axis: usize| sliding(kernel, axis, kernel.option(5 - axis, 0)?, [input, output]);
             [images([1, 2].map(window)), vec![same(3)]].concat()
         }
-        "TRANSPOSE_CONV" if kernel.constant(0).is_some() => {
+        "TRANSPOSE_CONV" => {
             let rules = images([1, 2].map(|axis| transposed_convolution(kernel, axis)));
             rules.into_iter().map(|rule| Rule { inputs: vec![None, None, Some(rule.axis)], ..rule }).collect()
         }
@@ -112,7 +112,7 @@ fn rules(kernel: &Kernel) -> Option<Vec<Rule>> {
             axes_but(*kernel.constant(0)?.first()?).map(rule).collect()
         }
         "SPLIT_V" => axes_but(*kernel.constant(2)?.first()?).map(same).collect(),
-        kind @ ("SLICE" | "STRIDED_SLICE") if input.len() == output.len() && kernel.constant(1).is_some() => {
+        kind @ ("SLICE" | "STRIDED_SLICE") if input.len() == output.len() => {
             let steps = if kind == "SLICE" { vec![1; input.len()] } else { kernel.constant(3)? };
             let is_whole = |&axis: &usize| input[axis] == output[axis] && steps.get(axis) == Some(&1);
             (0..output.len()).filter(is_whole).map(same).collect()

@@ -83,18 +83,32 @@ impl<'a, 'b> Turn<'a, 'b> {
         region
     }
 
-    fn operand(&mut self, operand: Operand) -> Index {
+    fn operand(&mut self, operand: Operand) -> Result<Index> {
         match operand {
-            Operand::Piece(piece) => self.pieces[piece],
-            // A constant is declared again in a loop's body, on the same buffer.
-            Operand::Whole(tensor) => {
-                *self.wholes.entry(tensor).or_insert_with(|| self.graph.add(self.draft.old_tensor(tensor)))
-            }
+            Operand::Piece(piece) => Ok(self.pieces[piece]),
+            Operand::Whole(tensor) => self.whole(tensor),
         }
     }
 
+    /// A loop's body declares a constant again, on the same buffer, and unpacks weights itself.
+    fn whole(&mut self, tensor: TensorId) -> Result<Index> {
+        if let Some(&index) = self.wholes.get(&tensor) {
+            return Ok(index);
+        }
+        let index = self.graph.add(self.draft.old_tensor(tensor));
+        self.wholes.insert(tensor, index);
+        if self.draft.survey.is_unpacked(tensor)
+            && let Some(maker) = self.network.steps.iter().find(|step| step.outputs.contains(&tensor))
+        {
+            let inputs =
+                maker.inputs.iter().flatten().map(|&it| self.whole(it)).collect::<Result<Vec<_>>>()?;
+            self.graph.operators.push(self.draft.copy(maker.operator, &inputs, &[index])?);
+        }
+        Ok(index)
+    }
+
     fn slice(&mut self, from: Operand, tensor: TensorId, region: &Region) -> Result<Index> {
-        let (source, mut begins) = (self.operand(from), region.origins.clone());
+        let (source, mut begins) = (self.operand(from)?, region.origins.clone());
         if let Operand::Piece(piece) = from {
             let outer = self.region(&self.split.stage.body.pieces[piece], Cut::rows);
             if outer.shape == region.shape {
@@ -106,7 +120,7 @@ impl<'a, 'b> Turn<'a, 'b> {
                 .zip(outer.origins.iter().flatten())
                 .for_each(|(begin, outer)| *begin -= outer);
         }
-        let (begin, size) = (self.look_up(&begins), self.draft.list(self.graph, &region.shape));
+        let (begin, size) = (self.look_up(&begins), self.draft.sizes(self.graph, tensor, &region.shape));
         let output = self.graph.add(Value::Table(self.draft.like(tensor, &region.shape)?));
         self.add("SLICE", &[source, begin, size], output);
         Ok(output)
@@ -142,30 +156,28 @@ impl<'a, 'b> Turn<'a, 'b> {
                 self.draft.like(pieces[output].tensor, &self.region(&pieces[output], Cut::rows).shape)?;
             self.pieces[output] = self.graph.add(Value::Table(tensor));
         }
-        let shape = self.region(&pieces[outputs[0]], Cut::rows).shape;
-        let (kind, outputs) = (
-            &self.draft.graph.subgraphs[0].operators[position].kind,
-            outputs.iter().map(|&it| self.pieces[it]),
-        );
-        let outputs: Vec<_> = outputs.collect();
+        let (result, shape) = (pieces[outputs[0]].tensor, self.region(&pieces[outputs[0]], Cut::rows).shape);
+        let outputs: Vec<_> = outputs.iter().map(|&output| self.pieces[output]).collect();
         // The input that states the output's shape.
-        let stated = match kind.as_str() {
+        let stated = match self.draft.graph.subgraphs[0].operators[position].kind.as_str() {
             "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS" => {
-                let inputs =
-                    [inputs[0].map_or(-1, |input| self.operand(input)), self.draft.list(self.graph, &shape)];
-                self.add("RESHAPE", &inputs, outputs[0]);
+                let source = inputs[0].map_or(Ok(-1), |input| self.operand(input))?;
+                let sizes = self.draft.sizes(self.graph, result, &shape);
+                self.add("RESHAPE", &[source, sizes], outputs[0]);
                 return Ok(());
             }
-            "TRANSPOSE_CONV" => Some((0, &shape[..])),
-            "RESIZE_NEAREST_NEIGHBOR" | "RESIZE_BILINEAR" => shape.get(1..3).map(|sides| (1, sides)),
-            "SLICE" => Some((2, &shape[..])),
+            "TRANSPOSE_CONV" => Some((0, self.draft.list(self.graph, &shape))),
+            "RESIZE_NEAREST_NEIGHBOR" | "RESIZE_BILINEAR" => {
+                shape.get(1..3).map(|sides| (1, self.draft.list(self.graph, sides)))
+            }
+            "SLICE" => Some((2, self.draft.sizes(self.graph, result, &shape))),
             _ => None,
         };
         let input = |(at, input): (usize, &Option<Operand>)| match stated {
-            Some((position, sizes)) if position == at => self.draft.list(self.graph, sizes),
-            _ => input.map_or(-1, |input| self.operand(input)),
+            Some((position, sizes)) if position == at => Ok(sizes),
+            _ => input.map_or(Ok(-1), |input| self.operand(input)),
         };
-        let inputs: Vec<_> = inputs.iter().enumerate().map(input).collect();
+        let inputs = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
         self.graph.operators.push(self.draft.copy(position, &inputs, &outputs)?);
         Ok(())
     }
