@@ -93,6 +93,16 @@ def test_the_cortex_targets_get_what_was_measured_on_them(kind, dtype):
         assert tuple(ram(zoo.single_layer(kind, dtype, seed), target) for target in TARGETS[1:]) == least
 
 
+def test_the_cortex_m55_is_priced_for_the_default_build_which_keeps_each_dense_layers_sums():
+    """The layers are those of MLPerf Tiny's `ad01_int8`."""
+    model, widths = Model(), [*[128] * 4, 8, *[128] * 4, 640]
+    x = model.main.input([1, 640], "int8")
+    for units in widths:
+        x = model.main.dense(x, units)
+    content = model.finish(x)
+    assert ram(content, "cortex-m55") - ram(content, "cortex-m4") == 4 * sum(widths)
+
+
 @pytest.fixture
 def content():
     model = Model()
