@@ -1,9 +1,10 @@
 //! Recording traces.
 
 use std::ffi::c_char;
-use std::fs::File;
+use std::path::Path;
 
 use tenure::Recording;
+use tenure_output::{Kind, Output};
 
 use crate::boundary::{Failure, new_handle, owned, required, status, tenure_status, text};
 use crate::pool::tenure_pool;
@@ -20,7 +21,9 @@ pub unsafe extern "C" fn tenure_recording_start(
     new_handle(|| {
         // SAFETY: the path is a C string.
         let (pool, path) = (required(pool)?, unsafe { text(path) }?);
-        let file = File::create(path).map_err(|error| Failure::other(format!("{path}: {error}")))?;
+        let file = Output::claim(Path::new(path), Kind::TRACE, &[])
+            .and_then(Output::grow)
+            .map_err(Failure::other)?;
         Ok(tenure_recording(pool.0.record(file)?))
     })
 }

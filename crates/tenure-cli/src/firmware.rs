@@ -1,20 +1,9 @@
-//! What goes into firmware: a TFLite model's file, and the figures for its interpreter.
-
-use std::path::Path;
+//! The figures for a TFLite model's interpreter.
 
 use tenure::ByteSize;
-use tenure_model::{CArray, Ram};
+use tenure_model::Ram;
 
-use crate::failure::Failure;
-use crate::output::{self, count, table};
-
-/// Writes a C array if the name asks for one, and otherwise the model itself.
-pub fn write_model(path: &Path, model: &[u8], ram: Option<&Ram>) -> Result<(), Failure> {
-    output::replace_file(path, |out| match CArray::for_path(path, model, ram) {
-        Some(array) => write!(out, "{array}"),
-        None => out.write_all(model),
-    })
-}
+use crate::output::{count, table};
 
 /// The whole arena with its parts, and the resolver's lines.
 pub fn describe(ram: &Ram) -> String {

@@ -1,6 +1,7 @@
 //! The `tenure` command: arguments, tables and pictures. Internal: this Rust interface may change.
 
 mod failure;
+mod files;
 mod firmware;
 mod fit;
 mod model_flags;

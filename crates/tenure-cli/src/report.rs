@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use tenure_output::Kind;
 use tenure_report::Report;
 
 use crate::failure::Failure;
-use crate::output;
+use crate::{files, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,14 +21,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let page = files::claim(&arguments.html, Kind::PAGE, std::slice::from_ref(&arguments.file))?;
     let report = Report::open(&arguments.file)?;
     output::warn(report.warnings());
-    if let Some(path) = &arguments.html {
-        if path.canonicalize().is_ok_and(|page| arguments.file.canonicalize().is_ok_and(|file| file == page))
-        {
-            return Err(Failure::bad_input(format!("--html would overwrite {}", arguments.file.display())));
-        }
-        output::replace_file(path, |file| file.write_all(report.html().as_bytes()))?;
+    if let Some(file) = &page {
+        files::write(file, |out| out.write_all(report.html().as_bytes()))?;
     }
     output::print(&if arguments.json { report.json() } else { report.text() })
 }

@@ -92,13 +92,14 @@ fn written_plans_verify_at_their_size_and_no_less() {
         (Desk::with_problem("tiling_300"), "", 1 << 20),
         (Desk::with_problem("random_1000"), "", 32_722_432),
     ] {
-        let report = desk.json(&format!("plan in.csv -o in.csv --picture p.svg --steps 10000000000{flags}"));
+        let report =
+            desk.json(&format!("plan in.csv -o plan.csv --picture p.svg --steps 10000000000{flags}"));
         assert_eq!([&report["arena_bytes"], &report["lower_bound"]], [bytes; 2], "{report}");
         assert_eq!(report["optimal"], true);
-        assert!(desk.run(&format!("verify in.csv --capacity {bytes}"), 0).contains("valid"));
+        assert!(desk.run(&format!("verify plan.csv --capacity {bytes}"), 0).contains("valid"));
         if bytes > 0 {
             assert!(
-                desk.run(&format!("verify in.csv --capacity {}", bytes - 1), 1)
+                desk.run(&format!("verify plan.csv --capacity {}", bytes - 1), 1)
                     .contains("above the capacity")
             );
         }
@@ -120,7 +121,8 @@ fn verify_names_the_two_that_collide() {
 #[test]
 fn impossible_and_not_found_differ_and_leave_the_old_file() {
     let desk = Desk::with_problem("tiling_1000");
-    fs::write(desk.0.path().join("plan.csv"), "old").unwrap();
+    let old = "id,lower,upper,size,offset\nold,0,1,1,0\n";
+    fs::write(desk.0.path().join("plan.csv"), old).unwrap();
     assert!(desk.run("plan in.csv -o plan.csv --capacity 1023KiB", 1).contains("impossible"));
     assert!(
         desk.run("plan in.csv -o plan.csv --capacity 1MiB --steps 1000", 1).contains("not found in time")
@@ -130,7 +132,7 @@ fn impossible_and_not_found_differ_and_leave_the_old_file() {
     for output in ["-o missing/plan.csv", "-o .", "-o new/", "--picture in.csv/plan.svg"] {
         assert!(desk.run(&format!("plan in.csv {output} --capacity 1"), 2).contains("cannot write"));
     }
-    assert_eq!((desk.read("plan.csv").as_str(), fs::read_dir(&desk.0).unwrap().count()), ("old", 2));
+    assert_eq!((desk.read("plan.csv").as_str(), fs::read_dir(&desk.0).unwrap().count()), (old, 2));
 }
 
 #[test]

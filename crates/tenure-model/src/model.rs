@@ -51,8 +51,8 @@ pub struct Model {
     /// The file, if `bytes` lacks its weights.
     unread: Option<Arc<Mutex<File>>>,
     format: Format,
-    /// Where its external weights are.
-    pub(crate) folder: Option<PathBuf>,
+    /// Absolute. Its external weights are found from there.
+    pub(crate) path: Option<PathBuf>,
 }
 
 impl Model {
@@ -61,8 +61,8 @@ impl Model {
     /// # Errors
     /// If the file cannot be read, is too large, or is in neither format.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let folder = std::path::absolute(&path).map_err(Error::io)?.parent().map(Path::to_owned);
-        Ok(Self { folder, ..Self::read(File::open(path).map_err(Error::io)?)? })
+        let model = Self::read(File::open(&path).map_err(Error::io)?)?;
+        Ok(Self { path: Some(std::path::absolute(path).map_err(Error::io)?), ..model })
     }
 
     fn read(file: File) -> Result<Self> {
@@ -77,7 +77,7 @@ impl Model {
                     bytes: bytes.into(),
                     unread: Some(Mutex::new(file).into()),
                     format,
-                    folder: None,
+                    path: None,
                 });
             }
             return Self::from_bytes(read_again(&file)?);
@@ -91,12 +91,41 @@ impl Model {
     /// If it is too large, or in neither format.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         check_length(bytes.len() as u64)?;
-        Ok(Self { format: Format::of(&bytes)?, bytes: bytes.into(), unread: None, folder: None })
+        Ok(Self { format: Format::of(&bytes)?, bytes: bytes.into(), unread: None, path: None })
     }
 
     /// The file's format.
     pub fn format(&self) -> Format {
         self.format
+    }
+
+    /// The model's own file, and then those of its external weights. Empty if it was given as bytes.
+    #[doc(hidden)]
+    pub fn files(&self) -> Vec<PathBuf> {
+        let Some(path) = &self.path else { return Vec::new() };
+        let weights =
+            self.weight_files().unwrap_or_default().into_iter().map(|file| path.with_file_name(file));
+        [path.clone()].into_iter().chain(weights).collect()
+    }
+
+    /// Fails where [`Fitted::copy_weights`] would, and writes nothing.
+    #[doc(hidden)]
+    pub fn check_weights(&self, output: &Path) -> Result<()> {
+        fit::weights::copies(self, output).map(drop)
+    }
+
+    /// Whether it is more than a file that begins as a model does.
+    #[doc(hidden)]
+    pub fn is_well_formed(&self) -> bool {
+        self.format == Format::Tflite || onnx::parse(&self.bytes).is_ok()
+    }
+
+    /// The paths of its external weights, from its folder.
+    pub(crate) fn weight_files(&self) -> Result<Vec<PathBuf>> {
+        match self.format {
+            Format::Onnx => onnx::parse(&self.bytes).map(drop).and_then(|()| onnx::weight_files(&self.bytes)),
+            Format::Tflite => Ok(Vec::new()),
+        }
     }
 
     /// Finds every tensor's size and lifetime, and places it in one arena.
@@ -167,7 +196,7 @@ impl Model {
     pub(crate) fn whole(&self) -> Result<Self> {
         let Some(file) = &self.unread else { return Ok(self.clone()) };
         let bytes = read_again(&file.lock().unwrap_or_else(PoisonError::into_inner))?;
-        Ok(Self { folder: self.folder.clone(), ..Self::from_bytes(bytes)? })
+        Ok(Self { path: self.path.clone(), ..Self::from_bytes(bytes)? })
     }
 
     pub(crate) fn copy(&self) -> Result<Vec<u8>> {

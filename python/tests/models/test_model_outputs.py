@@ -4,6 +4,8 @@ import csv
 import subprocess
 from xml.etree import ElementTree
 
+import onnx
+import onnx_networks
 import pytest
 from tenure_command import plan, run_plan, tenure
 from tflite_models import Model, outputs, plans
@@ -84,3 +86,25 @@ def test_the_input_may_be_the_output_but_is_never_damaged(content, tmp_path):
     assert tenure("plan", path, "--embed", path, "--kernels", "reference").returncode == 0
     assert len(plans(path.read_bytes())) == 1
     assert outputs(path.read_bytes()) == outputs(content)
+
+
+def test_external_weights_are_inputs_and_their_copies_are_outputs(tmp_path):
+    path, weights, elsewhere = tmp_path / "m.onnx", tmp_path / "m.onnx.data", tmp_path / "elsewhere"
+    onnx.save(onnx_networks.images(2), path, save_as_external_data=True, location=weights.name)
+    (tmp_path / "twin").hardlink_to(weights)
+    # It begins as a protocol buffer may.
+    (tmp_path / "job.py").write_text("BATCH = 32\n")
+    elsewhere.mkdir()
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    fit = ["fit", path, "--ram=1GiB"]
+    for words, cause in [
+        (["plan", path, "-o", weights], "would destroy the input"),
+        (["plan", path, "--ordered-model", weights], "would destroy the input"),
+        ([*fit, "-o", tmp_path / "twin"], "would destroy the input"),
+        ([*fit, "--picture", weights], "would destroy the input"),
+        ([*fit, "-o", tmp_path / "job.py"], "not an ONNX model"),
+        ([*fit, "-o", elsewhere / "m.onnx", "--picture", elsewhere / weights.name], "another output"),
+    ]:
+        result = tenure(*words)
+        assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before

@@ -10,12 +10,12 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::json;
 use tenure::ByteSize;
-use tenure_model::{CArray, Error, ErrorKind, Fitted, Format, Model, Options};
+use tenure_model::{Error, ErrorKind, Fitted, Model, Options};
+use tenure_output::{Kind, Output};
 
 use crate::failure::Failure;
-use crate::firmware;
 use crate::model_flags::ModelFlags;
-use crate::output::{self, is_same_file};
+use crate::{files, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,18 +53,19 @@ struct Job<'a> {
     arguments: &'a Arguments,
     name: String,
     start: Instant,
+    output: Option<Output>,
+    picture: Option<Output>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let job = Job { arguments, name: arguments.model.display().to_string(), start: Instant::now() };
-    let array = arguments.output.as_ref().filter(|path| is_array(path));
-    if let Some(path) =
-        array.into_iter().chain(&arguments.picture).find(|path| is_same_file(path, &arguments.model))
-    {
-        return Err(Failure::bad_input(format!("writing {} would destroy the model", path.display())));
+    let (name, start) = (arguments.model.display().to_string(), Instant::now());
+    let model = Model::open(&arguments.model).map_err(|error| explain(&name, &error))?;
+    let picture = files::claim(&arguments.picture, Kind::PICTURE, &model.files())?;
+    if let Some(path) = arguments.output.as_ref().filter(|path| !tenure_output::is_stream(path)) {
+        model.check_weights(path).map_err(|error| explain(&name, &error))?;
     }
-    arguments.output.iter().chain(&arguments.picture).try_for_each(|path| output::check_writable(path))?;
-    let model = Model::open(&arguments.model).map_err(|error| job.explain(&error))?;
+    let output = arguments.output.as_ref().map(|path| files::claim_model(path, &model)).transpose()?;
+    let job = Job { arguments, name, start, output, picture };
     let options = arguments.flags.options().unrolled(arguments.unrolled);
     match arguments.ram {
         Some(ByteSize(ram)) => job.fit(&model, ram, &options),
@@ -72,22 +73,22 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
 }
 
-impl Job<'_> {
-    fn explain(&self, error: &Error) -> Failure {
-        let message = format!("{}: {error}", self.name);
-        if let ErrorKind::DoesNotFit { .. } = error.kind() {
-            Failure::negative(message)
-        } else {
-            Failure::bad_input(message)
-        }
+fn explain(name: &str, error: &Error) -> Failure {
+    let message = format!("{name}: {error}");
+    if let ErrorKind::DoesNotFit { .. } = error.kind() {
+        Failure::negative(message)
+    } else {
+        Failure::bad_input(message)
     }
+}
 
+impl Job<'_> {
     fn print_json(&self, result: impl Serialize) -> Result<(), Failure> {
         output::print_json(&Json { input: &self.name, seconds: self.start.elapsed().as_secs_f64(), result })
     }
 
     fn fit(&self, model: &Model, ram: u64, options: &Options) -> Result<(), Failure> {
-        let Arguments { output, picture, json, flags, .. } = self.arguments;
+        let Arguments { output, json, flags, .. } = self.arguments;
         let fitted = match model.fit(ram, options) {
             Ok(fitted) => fitted,
             Err(error) => {
@@ -96,18 +97,18 @@ impl Job<'_> {
                         json!({ "fits": false, "least_bytes": least_bytes, "reason": error.to_string() }),
                     )?;
                 }
-                return Err(self.explain(&error));
+                return Err(explain(&self.name, &error));
             }
         };
         let report = fitted.report();
         for warning in &report.warnings {
             let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
         }
-        if let Some(path) = output {
-            save(&fitted, path)?;
+        if let Some(file) = &self.output {
+            write(&fitted, file)?;
         }
-        if let Some(path) = picture {
-            output::replace_file(path, |out| picture::loads(out, &self.name, report))?;
+        if let Some(file) = &self.picture {
+            files::write(file, |out| picture::loads(out, &self.name, report))?;
         }
         if *json {
             let mut result = json!(report);
@@ -118,9 +119,9 @@ impl Job<'_> {
     }
 
     fn show_tradeoffs(&self, model: &Model, options: &Options) -> Result<(), Failure> {
-        let tradeoffs = model.tradeoffs(options).map_err(|error| self.explain(&error))?;
-        if let Some(path) = &self.arguments.picture {
-            output::replace_file(path, |out| picture::tradeoffs(out, &self.name, &tradeoffs))?;
+        let tradeoffs = model.tradeoffs(options).map_err(|error| explain(&self.name, &error))?;
+        if let Some(file) = &self.picture {
+            files::write(file, |out| picture::tradeoffs(out, &self.name, &tradeoffs))?;
         }
         if self.arguments.json {
             return self.print_json(json!({ "format": model.format(), "tradeoffs": tradeoffs }));
@@ -131,19 +132,18 @@ impl Job<'_> {
 
 /// Writes a fitted model, or a C array of it, with any external weights beside it.
 pub fn save(fitted: &Fitted, path: &Path) -> Result<(), Failure> {
-    if !is_array(path) {
-        output::check_writable(path)?;
-        fitted.copy_weights(path).map_err(Failure::bad_input)?;
-        return output::replace_file(path, |out| fitted.write_to(out));
-    }
-    if fitted.report().format != Format::Tflite {
-        return Err(Failure::bad_input("only a TFLite model can be written as a C array"));
-    }
-    let mut bytes = Vec::new();
-    fitted.write_to(&mut bytes).map_err(Failure::bad_input)?;
-    firmware::write_model(path, &bytes, fitted.report().arena.as_ref())
+    write(fitted, &files::claim_model(path, fitted.original())?)
 }
 
-fn is_array(path: &Path) -> bool {
-    CArray::for_path(path, &[], None).is_some()
+fn write(fitted: &Fitted, file: &Output) -> Result<(), Failure> {
+    if files::is_array(file.name()) {
+        let mut bytes = Vec::new();
+        fitted.write_to(&mut bytes).map_err(Failure::bad_input)?;
+        return files::write_model(file, &bytes, fitted.report().arena.as_ref());
+    }
+    // Nothing belongs beside a name such as /dev/null.
+    if !file.is_stream() {
+        fitted.copy_weights(file.name()).map_err(Failure::bad_input)?;
+    }
+    files::write(file, |out| fitted.write_to(out))
 }

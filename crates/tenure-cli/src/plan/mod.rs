@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use tenure::ByteSize;
 use tenure::plan::{ErrorKind, Planner};
 use tenure_formats::problem::{ProblemFile, write_plan};
+use tenure_output::Kind;
 
 use crate::failure::Failure;
-use crate::output;
+use crate::{files, output};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -58,13 +59,12 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    for path in [&arguments.output, &arguments.picture].into_iter().flatten() {
-        output::check_writable(path)?;
-    }
     if arguments.model.apply_to(&arguments.input) {
         return model::run(arguments);
     }
-    let start = Instant::now();
+    let (start, inputs) = (Instant::now(), [arguments.input.clone()]);
+    let csv = files::claim(&arguments.output, Kind::PLAN, &inputs)?;
+    let picture = files::claim(&arguments.picture, Kind::PICTURE, &inputs)?;
     let file = ProblemFile::open(&arguments.input, arguments.align.map_or(1, NonZero::get))?;
     let (problem, name) = (&file.problem, arguments.input.display().to_string());
     let explain = |error: tenure::plan::Error| match error.kind() {
@@ -78,12 +78,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         watch::search(arguments.planner(limit, arguments.capacity), limit, |planner| planner.plan(problem))
             .map_err(explain)?;
 
-    if let Some(path) = &arguments.output {
-        output::replace_file(path, |out| write_plan(out, problem, &plan))?;
+    if let Some(file) = &csv {
+        files::write(file, |out| write_plan(out, problem, &plan))?;
     }
-    if let Some(path) = &arguments.picture {
+    if let Some(file) = &picture {
         let lifetimes = problem.held_lifetimes().map_err(explain)?;
-        output::replace_file(path, |out| picture::draw(out, &name, problem, &lifetimes, &plan, &usage, &[]))?;
+        files::write(file, |out| picture::draw(out, &name, problem, &lifetimes, &plan, &usage, &[]))?;
     }
     let report = report::Report::new(name, problem, &usage, &plan, start.elapsed());
     if arguments.json { output::print_json(&report) } else { output::print(&report.text()) }

@@ -17,10 +17,11 @@ use clap::ValueEnum;
 use tenure::ByteSize;
 use tenure_formats::quoted;
 use tenure_formats::trace::Trace;
+use tenure_output::Kind;
 use tenure_report::Replayable;
 
 use crate::failure::Failure;
-use crate::output;
+use crate::{files, output};
 use contenders::{Backend, Contender, Settings};
 use measure::{Figures, Stop};
 
@@ -55,6 +56,7 @@ pub struct WorkerArguments {
 
 pub fn run(itself: &[OsString], arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { backend, device, limit, .. } = *arguments;
+    let picture = files::claim(&arguments.picture, Kind::PICTURE, std::slice::from_ref(&arguments.trace))?;
     let name = arguments.trace.display().to_string();
     let Replayable { trace, pytorch_reserved_bytes } = Replayable::open(&arguments.trace)?;
     output::warn(trace.warning.iter().map(|warning| format!("{name}: {warning}")));
@@ -82,8 +84,8 @@ pub fn run(itself: &[OsString], arguments: &Arguments) -> Result<(), Failure> {
             .ok()
     };
     let peers: Vec<Figures> = settings.backend.peers().iter().filter_map(run_peer).collect();
-    if let Some(path) = &arguments.picture {
-        output::replace_file(path, |file| picture::draw(file, &name, &trace, &tenure))?;
+    if let Some(file) = &picture {
+        files::write(file, |out| picture::draw(out, &name, &trace, &tenure))?;
     }
     let report = report::Report::new(name, settings, &trace, &tenure, &peers, pytorch_reserved_bytes);
     if arguments.json { output::print_json(&report) } else { output::print(&report.text()) }

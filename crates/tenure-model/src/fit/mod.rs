@@ -2,10 +2,10 @@
 
 mod choose;
 mod report;
-mod weights;
+pub(crate) mod weights;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use report::{FitReport, OperatorLoad, SplitReport, Tradeoff};
 
@@ -19,7 +19,6 @@ use crate::{Error, ErrorKind, Format, Kernels, Model, Options, onnx, tflite};
 pub struct Fitted {
     original: Model,
     content: Content,
-    weight_files: Vec<PathBuf>,
     report: FitReport,
 }
 
@@ -27,9 +26,13 @@ impl Fitted {
     pub(crate) fn new(model: &Model, ram: u64, options: &Options) -> Result<Self> {
         let model = model.whole()?;
         let (content, report) = with_rewriter(&model, options, |rewriter| fit(rewriter, &model, ram))?;
-        let weight_files =
-            if model.format() == Format::Onnx { onnx::weight_files(&model.bytes)? } else { Vec::new() };
-        Ok(Self { original: model, content, weight_files, report })
+        Ok(Self { original: model, content, report })
+    }
+
+    /// The model that was fitted.
+    #[doc(hidden)]
+    pub fn original(&self) -> &Model {
+        &self.original
     }
 
     /// What was split, and what that gains and costs.
@@ -51,11 +54,7 @@ impl Fitted {
     /// # Errors
     /// If the weights cannot be found or copied, or `path` or another file is in their place.
     pub fn copy_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        match &self.original.folder {
-            Some(folder) => weights::copy(folder, &self.weight_files, path.as_ref()),
-            None if self.weight_files.is_empty() => Ok(()),
-            None => Err(Error::bad_input("the model has external weights, so open it by its path")),
-        }
+        weights::copy(&self.original, path.as_ref())
     }
 }
 

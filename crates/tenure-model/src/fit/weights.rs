@@ -4,18 +4,32 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use crate::Error;
-use crate::error::Result;
+use tenure_output::{Kind, Output};
 
-/// `files` are paths from `folder`.
-pub fn copy(folder: &Path, files: &[PathBuf], output: &Path) -> Result<()> {
+use crate::error::Result;
+use crate::{Error, Model};
+
+/// Weights have no mark to be known by, so they replace nothing.
+const WEIGHTS: Kind = Kind { noun: "the model's weights", recognises: |_| Ok(false) };
+
+pub fn copy(model: &Model, output: &Path) -> Result<()> {
+    copies(model, output)?.into_iter().try_for_each(|(from, to)| {
+        fs::create_dir_all(to.with_file_name("")).map_err(|error| named(&to, &error))?;
+        let mut weights = File::open(&from).map_err(|error| named(&from, &error))?;
+        let copy = Output::claim(&to, WEIGHTS, &[]).map_err(Error::io)?;
+        copy.write(|out| io::copy(&mut weights, out).map(drop)).map(drop).map_err(Error::io)
+    })
+}
+
+/// Each file that a model at `output` would lack, and where it belongs.
+pub fn copies(model: &Model, output: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut copies = Vec::new();
-    for file in files {
-        let (from, to) = (folder.join(file), output.with_file_name(file));
-        let failed = |error: io::Error| {
-            Error::io(io::Error::new(error.kind(), format!("{}: {error}", from.display())))
+    for file in model.weight_files()? {
+        let Some(path) = &model.path else {
+            return Err(Error::bad_input("the model has external weights, so open it by its path"));
         };
-        let real = fs::canonicalize(&from).map_err(failed)?;
+        let (from, to) = (path.with_file_name(&file), output.with_file_name(&file));
+        let real = fs::canonicalize(&from).map_err(|error| named(&from, &error))?;
         let is_original = |path: &Path| fs::canonicalize(path).is_ok_and(|path| path == real);
         if is_original(output) || to == output {
             return Err(Error::bad_input(format!(
@@ -23,25 +37,21 @@ pub fn copy(folder: &Path, files: &[PathBuf], output: &Path) -> Result<()> {
                 output.display()
             )));
         } else if !to.exists() {
-            copies.push((from, to));
-        } else if !is_original(&to) && !have_same_bytes(&from, &to).map_err(failed)? {
+            // In a folder that is still to be made, nothing can be in the way.
+            match Output::claim(&to, WEIGHTS, &[]) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(Error::io(error)),
+                _ => copies.push((from, to)),
+            }
+        } else if !is_original(&to) && !have_same_bytes(&from, &to).map_err(|error| named(&to, &error))? {
             let message = format!("the weights belong in {}, which holds something else", to.display());
             return Err(Error::bad_input(message));
         }
     }
-    copies.into_iter().try_for_each(|(from, to)| {
-        copy_whole(&from, &to)
-            .map_err(|error| Error::io(io::Error::new(error.kind(), format!("{}: {error}", to.display()))))
-    })
+    Ok(copies)
 }
 
-/// A copy that is cut short never has the final name.
-fn copy_whole(from: &Path, to: &Path) -> io::Result<()> {
-    let folder = std::path::absolute(to)?.with_file_name("");
-    fs::create_dir_all(&folder)?;
-    let mut copy = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-    io::copy(&mut File::open(from)?, copy.as_file_mut())?;
-    copy.persist_noclobber(to).map(drop).map_err(|failure| failure.error)
+fn named(path: &Path, error: &io::Error) -> Error {
+    Error::io(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {

@@ -9,12 +9,14 @@ use std::time::Instant;
 use tenure::ByteSize;
 use tenure::plan::ErrorKind as PlannerError;
 use tenure_formats::problem::write_plan;
-use tenure_model::{CArray, Error, ErrorKind, Format, Model, ModelPlan, Options, Ram};
+use tenure_model::{Error, ErrorKind, Format, Model, ModelPlan, Options, Ram};
+use tenure_output::Kind;
 
 use super::{picture, watch};
 use crate::failure::Failure;
+use crate::files;
 use crate::model_flags::ModelFlags;
-use crate::output::{self, count, is_same_file};
+use crate::output::{self, count};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "model")]
@@ -101,15 +103,13 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
         }
         _ => Failure::bad_input(format!("{name}: {error}")),
     };
-    let array = arguments.embed.clone().filter(|path| CArray::for_path(path, &[], None).is_some());
-    let others = [&common.output, &common.picture, &arguments.header, &array];
-    if let Some(path) = others.into_iter().flatten().find(|path| is_same_file(path, &common.input)) {
-        return Err(Failure::bad_input(format!("writing {} would destroy the model", path.display())));
-    }
-    for path in [&arguments.header, &arguments.embed, &arguments.ordered_model].into_iter().flatten() {
-        output::check_writable(path)?;
-    }
     let model = Model::open(&common.input).map_err(explain)?;
+    let inputs = model.files();
+    let csv = files::claim(&common.output, Kind::PLAN, &inputs)?;
+    let picture = files::claim(&common.picture, Kind::PICTURE, &inputs)?;
+    let header = files::claim(&arguments.header, Kind::HEADER, &inputs)?;
+    let ordered_file = files::claim(&arguments.ordered_model, files::kind_of(&model), &inputs)?;
+    let embedded_file = arguments.embed.as_ref().map(|path| files::claim_model(path, &model)).transpose()?;
     let (plan, refusal) = search(common, &model, start).map_err(explain)?;
 
     // Whatever can be refused comes before the first write.
@@ -130,13 +130,13 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
         let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
     }
 
-    if let Some(path) = &common.picture {
+    if let Some(file) = &picture {
         let (problem, explain) = (plan.problem(), |error| explain(Error::from(error)));
         let (lifetimes, mut usage) =
             (problem.held_lifetimes().map_err(explain)?, problem.usage().map_err(explain)?);
         usage.peak_time = figures.peak.step as i64;
         let operators: Vec<_> = plan.operators().collect();
-        output::replace_file(path, |out| {
+        files::write(file, |out| {
             picture::draw(out, &name, problem, &lifetimes, plan.plan(), &usage, &operators)
         })?;
     }
@@ -148,18 +148,18 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
     if let Some(refusal) = refusal {
         return print(None).and(Err(Failure::negative(format!("{name}: {refusal}"))));
     }
-    if let Some(path) = &common.output {
-        output::replace_file(path, |out| write_plan(out, plan.problem(), plan.plan()))?;
+    if let Some(file) = &csv {
+        files::write(file, |out| write_plan(out, plan.problem(), plan.plan()))?;
     }
-    if let Some(path) = &arguments.header {
-        let header = figures.c_header(&path.file_stem().unwrap_or_default().to_string_lossy());
-        output::replace_file(path, |out| out.write_all(header.as_bytes()))?;
+    if let Some(file) = &header {
+        let header = figures.c_header(&file.name().file_stem().unwrap_or_default().to_string_lossy());
+        files::write(file, |out| out.write_all(header.as_bytes()))?;
     }
-    if let Some((path, bytes)) = arguments.ordered_model.as_ref().zip(ordered) {
-        output::replace_file(path, |out| out.write_all(&bytes))?;
+    if let Some((file, bytes)) = ordered_file.as_ref().zip(ordered) {
+        files::write(file, |out| out.write_all(&bytes))?;
     }
-    if let Some((path, embedded)) = arguments.embed.as_ref().zip(embedded.as_ref()) {
-        crate::firmware::write_model(path, &embedded.model, embedded.ram.as_ref())?;
+    if let Some((file, embedded)) = embedded_file.as_ref().zip(embedded.as_ref()) {
+        files::write_model(file, &embedded.model, embedded.ram.as_ref())?;
     }
     print(arguments.embed.as_deref().zip(embedded))
 }
