@@ -55,25 +55,36 @@ pub fn parts_of(profile: &Path) -> PathBuf {
     profile.with_added_extension("parts")
 }
 
-/// The files in that folder, in the order of their names.
+/// The processes' files in that folder, in the order of their names: `PID-START.profile`, or
+/// `PID-START.PEAK.profile`. Any other file there is someone else's.
 pub fn parts(profile: &Path) -> Vec<PathBuf> {
+    let is_number = |text: &str| text.parse::<u64>().is_ok();
+    let is_part = |path: &Path| {
+        let (pid, rest) = path.file_name()?.to_str()?.strip_suffix(".profile")?.split_once('-')?;
+        Some(is_number(pid) && rest.splitn(2, '.').all(is_number))
+    };
     let entries = fs::read_dir(parts_of(profile)).into_iter().flatten().flatten();
     let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-    let mut parts: Vec<_> = files
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|it| it == "profile"))
-        .collect();
+    let mut parts: Vec<_> =
+        files.map(|entry| entry.path()).filter(|path| is_part(path) == Some(true)).collect();
     parts.sort();
     parts
 }
 
+/// Whether a file is a profile, or any start of one.
+pub fn is_profile(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok(MAGIC.starts_with(&start))
+}
+
 /// Writes what comes before the records.
-pub fn write_header(output: &mut impl Write) -> io::Result<()> {
+pub fn write_header(output: &mut dyn Write) -> io::Result<()> {
     output.write_all(MAGIC).and_then(|()| output.write_all(&VERSION.to_le_bytes()))
 }
 
 /// Writes records.
-pub fn write_records(output: &mut impl Write, records: impl IntoIterator<Item = Record>) -> io::Result<()> {
+pub fn write_records(output: &mut dyn Write, records: impl IntoIterator<Item = Record>) -> io::Result<()> {
     let mut bytes = Vec::new();
     for record in records {
         bytes.clear();

@@ -10,6 +10,7 @@
 mod account;
 pub mod file;
 mod process;
+mod program;
 mod record;
 mod site;
 mod stacks;

@@ -1,5 +1,6 @@
 //! Everything that is recorded about one process.
 
+use crate::program::program_name;
 use crate::{
     Account, Change, Ending, Finding, Identity, Invalid, MAX_LIVE_BYTES, Place, Record, Refusal, Resident,
     Stacks, require,
@@ -34,8 +35,9 @@ pub struct Process {
 }
 
 impl Process {
-    /// A process that has done nothing yet.
-    pub fn new(identity: Identity) -> Self {
+    /// A process that has done nothing yet. Of its command, only the program's name is kept.
+    pub fn new(mut identity: Identity) -> Self {
+        identity.command = program_name(&identity.command);
         Self { identity, ..Self::default() }
     }
 

@@ -73,7 +73,7 @@ pub struct Identity {
     pub start: u64,
     /// Its rank in a distributed job.
     pub rank: Option<u32>,
-    /// Its command line.
+    /// The interpreter and the program. Files may have the arguments too, which [`Process`](crate::Process) drops.
     pub command: String,
 }
 

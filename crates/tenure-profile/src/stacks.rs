@@ -58,6 +58,11 @@ impl Frame {
         text[..text.floor_char_boundary(Self::MAX_TEXT)].to_owned()
     }
 
+    /// Whether its source may be the argument of `python -c`, which is as secret as any other.
+    pub fn is_from_command_line(&self) -> bool {
+        self.file.starts_with("<string")
+    }
+
     /// Whether it is a line of the user's: not of an installed package, of Python's own library, or
     /// of code that one of those generated.
     pub fn is_own(&self) -> bool {
@@ -127,10 +132,13 @@ impl Stacks {
     }
 
     /// Defines a frame.
-    pub fn add_frame(&mut self, frame: Frame) -> Result<FrameId, Invalid> {
+    pub fn add_frame(&mut self, mut frame: Frame) -> Result<FrameId, Invalid> {
         require(self.frames.len() < Self::MAX_FRAMES, "a process may have at most 131,072 frames")?;
         let longest = frame.name.len().max(frame.file.len()).max(frame.detail.len());
         require(longest <= Frame::MAX_TEXT, "a frame's text may have at most 1,024 bytes")?;
+        if frame.is_from_command_line() {
+            frame.detail.clear();
+        }
         self.is_own.push(frame.is_own());
         self.frames.push(frame);
         Ok(self.frames.len() as FrameId - 1)
@@ -138,8 +146,10 @@ impl Stacks {
 
     /// Sets a frame's detail.
     pub fn set_detail(&mut self, frame: FrameId, detail: &str) -> Result<(), Invalid> {
-        self.frames.get_mut(frame as usize).ok_or(Invalid("a frame is not defined"))?.detail =
-            Frame::clip(detail);
+        let frame = self.frames.get_mut(frame as usize).ok_or(Invalid("a frame is not defined"))?;
+        if !frame.is_from_command_line() {
+            frame.detail = Frame::clip(detail);
+        }
         Ok(())
     }
 
