@@ -43,11 +43,9 @@ def take_options(arguments: list[str]) -> dict[str, str]:
         elif option in VALUES and (value or (arguments and not has_value)):
             settings[VALUES[option]] = value or arguments.pop(0)
         else:
-            refuse(
-                f"{option} needs a value"
-                if option in VALUES
-                else f"there is no option {option}{has_value}{value}"
-            )
+            # The value is left out, since it may be a secret that was meant for the program.
+            faults = dict.fromkeys(VALUES, "needs a value") | dict.fromkeys(FLAGS, "takes no value")
+            refuse(f"{option} {faults[option]}" if option in faults else f"there is no option {option}")
     return settings
 
 
@@ -73,6 +71,10 @@ def main() -> None:
     if settings.pop(COMPARE, None):
         from tenure._compare import compare
 
+        try:
+            _install.check_outputs(os.environ | settings, arguments)
+        except OSError as error:
+            refuse(str(error))
         sys.exit(compare(command, settings))
     os.execve(command[0], command, os.environ | settings)
 

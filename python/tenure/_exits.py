@@ -23,6 +23,8 @@ def watch() -> None:
     # Forked workers leave this way, which skips `atexit`.
     wrap_function([os], "_exit", _close_and_exit)
     wrap_function([__import__("_signal")], "signal", _set_handler)
+    _native.note_standard_error()
+    wrap_function([os], "dup2", _redirect)
     atexit.register(_native.close)
     atexit.register(_native.end_profile_at_exit)
 
@@ -34,6 +36,12 @@ def _close_and_exit(exit_at_once: "Callable[..., None]", /, *arguments: object, 
             _native.end_profile(status.__index__() % 256)
             _native.close()
     exit_at_once(*arguments, **keywords)
+
+
+def _redirect(duplicate: "Callable[..., int]", /, *arguments: object, **keywords: object) -> int:
+    if (descriptor := duplicate(*arguments, **keywords)) == 2:
+        _native.note_standard_error()
+    return descriptor
 
 
 def _set_handler(set_handler: "Callable[..., object]", /, *arguments: object) -> object:

@@ -7,7 +7,7 @@ from the environment, and `tenure.pth` calls `at_startup` in each.
 import os
 import sys
 
-from tenure import _exits, _hooks, _limits, _native, _profiling
+from tenure import _exits, _hooks, _limits, _native, _profiling, _program
 from tenure._warning import warn
 
 FIRST, CHILD = "1", "child"
@@ -28,7 +28,8 @@ def install(
     """Put PyTorch's CPU tensors, ONNX Runtime's sessions and NumPy's arrays on the default pool.
 
     Each framework is hooked now if it is imported, and else when it is. Child processes do the same,
-    each with its own pool. Calling this again only adds to the settings.
+    each with its own pool. Calling this again only adds to the settings, as does the first call to those of
+    the environment.
 
     limit: the most memory that the pool may hold, in bytes or as text such as "4GiB". "auto" is whatever
         the system allows the job, and "90%" is that share of it.
@@ -36,6 +37,12 @@ def install(
     trace: record to this file, for `tenure replay`. A child adds its process id to the name.
     cuda: also put PyTorch's CUDA tensors on each device's pool. It must come before CUDA's first use.
     """
+    global _is_child
+    mode, profile = os.environ.get("TENURE_INSTALL"), None
+    if mode != "0" and not _hooks.are_installed():
+        _is_child = mode == CHILD
+        report, trace = report or _is_on("TENURE_REPORT"), trace or os.environ.get("TENURE_TRACE")
+        profile = os.environ.get(_profiling.VARIABLE)
     _set_limit(limit)
     if report or trace:
         path = os.path.abspath(trace) if trace else None
@@ -48,23 +55,28 @@ def install(
 
         os.environ["TENURE_CUDA"] = "1"
         torch_cuda.install()
+    if profile:
+        _profiling.start(profile, is_first=not _is_child and _profiling.leads_the_job())
 
 
 def at_startup() -> None:
     """Install with the environment's settings, or end the process if they are bad."""
-    global _is_child
-    mode = os.environ["TENURE_INSTALL"]
-    if mode == "0" or _hooks.are_installed():
+    if _hooks.are_installed() or _program.is_tenures_own():
         return
-    _is_child = mode == CHILD
     try:
-        install(report=_is_on("TENURE_REPORT"), trace=os.environ.get("TENURE_TRACE"))
-        if profile := os.environ.get(_profiling.VARIABLE):
-            _profiling.start(profile, is_first=not _is_child and _profiling.leads_the_job())
+        if os.environ.get("TENURE_INSTALL") != CHILD:
+            check_outputs(dict(os.environ), sys.argv)
+        install()
     except (OSError, ValueError) as error:
         print(f"tenure: {error}", file=sys.stderr, flush=True)
         # An exception this early would be printed as a fault of Python's start-up.
         os._exit(2)
+
+
+def check_outputs(settings: dict[str, str], arguments: list[str]) -> None:
+    """Raise `OSError` if a job's trace or profile would destroy a file."""
+    profile = settings.get(_profiling.VARIABLE) if _profiling.leads_the_job() else None
+    _native.check_outputs(settings.get("TENURE_TRACE") or None, profile or None, _program.inputs(arguments))
 
 
 def _set_limit(limit: int | str | None) -> None:
@@ -97,7 +109,13 @@ def _open(report: bool, trace: str | None) -> None:
             # It may run as another user, or after the folder is gone. That must not stop it.
             warn(str(error))
     else:
-        _native.open(report, trace, False)
+        try:
+            _native.open(report, trace, False)
+        except BlockingIOError as error:
+            # Such as another rank, which was started with the same settings.
+            own = _trace_of_child(trace)
+            _native.open(report, own, False)
+            warn(f"{error}, so this one records to {own}")
     _exits.watch()
     if not _follows_forks:
         _follows_forks = True

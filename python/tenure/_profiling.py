@@ -1,9 +1,8 @@
 """Starts and ends this process's profile. Children learn the file from the environment."""
 
 import os
-import sys
 
-from tenure import _exits, _hooks, _native
+from tenure import _exits, _hooks, _native, _program
 from tenure._warning import warn
 
 VARIABLE = "TENURE_PROFILE"
@@ -14,21 +13,16 @@ _follows_forks = False
 def start(path: str, is_first: bool) -> None:
     global _follows_forks
     path = os.path.abspath(path)
-    if os.path.exists(path) and not os.path.isfile(path):
-        if os.path.isdir(path):
-            raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    text = os.environ.get("RANK", "")
+    rank = int(text) if text.isdecimal() and len(text) < 10 else None
+    watches = os.environ.get("TENURE_DECAY", "").lower() != "off"
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    if is_special or not _native.start_profile(path, is_first, rank, _program.command(), watches):
         warn(f"cannot write {path}: a profile must be a regular file; the job goes on without one")
         os.environ.pop(VARIABLE, None)
         return
-    rank = os.environ.get("RANK", "")
-    command = " ".join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
-    _native.start_profile(
-        path,
-        is_first,
-        int(rank) if rank.isdecimal() and len(rank) < 10 else None,
-        command.encode(errors="replace").decode(),
-        os.environ.get("TENURE_DECAY", "").lower() != "off",
-    )
     os.environ[VARIABLE] = path
     _native.take_all_arrays()
     _hooks.follow_torch()

@@ -125,3 +125,21 @@ def test_a_file_that_took_the_number_of_standard_error_gets_no_report_or_warning
 def test_the_report_follows_a_redirection(daemon, tmp_path):
     daemon("os.dup2(os.open('log', os.O_WRONLY | os.O_CREAT), 2)", "--report")
     assert "tenure, process" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("option", ["--report", "--profile=p"])
+def test_a_file_that_c_code_opened_as_descriptor_2_gets_no_report_or_warning(daemon, option):
+    source = """
+        import ctypes, numpy
+        os.close(2)
+        assert ctypes.CDLL(None).open(b"data", os.O_WRONLY) == 2
+        open("p", "w").close()
+        numpy.ones(9)
+        """
+    daemon(source, option)
+
+
+def test_a_job_may_start_without_standard_streams(python, tmp_path):
+    job = "-m tenure --report --trace=t.csv --profile=p -c 'import numpy; numpy.empty(7777, bool)'"
+    python("-c", f'import os, sys; sys.exit(bool(os.system(sys.executable + " {job} <&- >&- 2>&-")))')
+    assert (tmp_path / "t.csv").read_text().startswith("op,id,size,align,zeroed\nalloc,0,7777,")

@@ -146,3 +146,18 @@ block = numpy.ones((200 if "tenure" in sys.modules else 400) << 20, "u1")
     assert 200 < pooled < 300 < 400 < plain < 500
     assert re.search(r"^time +[\d.]+ s +[\d.]+ s +[+-]\d+%$", result.stderr, re.MULTILINE)
     assert "status 7" in python("-m", "tenure", "--compare", "-c", "exit(7)", status=7).stderr
+
+
+def test_each_variable_takes_effect_by_itself(python, tmp_path):
+    code = "import numpy; numpy.empty(2 << 20, 'u1')"
+    assert "MemoryError" in python("-c", code, env={"TENURE_LIMIT": "1MiB"}, status=1).stderr
+    assert "numpy: hooked" in python("-c", code, env={"TENURE_REPORT": "1"}).stderr
+    for variable in "TENURE_PROFILE", "TENURE_TRACE":
+        python("-c", code, env={variable: "off", "TENURE_INSTALL": "0"})
+        python("-c", code, env={variable: variable})
+        assert tenure.report(tmp_path / variable).peak_live_bytes == 2 << 20
+    assert not (tmp_path / "off").exists()
+    # Where `tenure.pth` is not read, `install` reads them.
+    late = "import os, tenure; os.environ['TENURE_PROFILE'] = 'late'; tenure.install(); "
+    python("-c", late + code)
+    assert tenure.report(tmp_path / "late").peak_live_bytes == 2 << 20

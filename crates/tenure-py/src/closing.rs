@@ -5,14 +5,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use tenure::{Pool, Recording};
+use tenure_output::{Kind, Output};
 use tenure_profile::Ending;
 
 use crate::errors::OrRaise;
 use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::hooks::{FRAMEWORKS, torch_cuda};
 use crate::pool::default_pool;
+use crate::profile::onset;
 use crate::stats::Stats;
-use crate::{profile, standard_error, termination, trace_file};
+use crate::{profile, redirection, termination, trace_file};
 
 struct Closing {
     process: u32,
@@ -28,10 +30,30 @@ fn current() -> MutexGuard<'static, Option<Closing>> {
     CURRENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Refuses a job's trace and profile before either is touched. Earlier ones then stay until the job gets to work.
+#[pyfunction]
+pub fn check_outputs(
+    py: Python<'_>,
+    trace: Option<PathBuf>,
+    profile: Option<PathBuf>,
+    inputs: Vec<PathBuf>,
+) -> PyResult<()> {
+    let claim =
+        |path: Option<PathBuf>, kind| path.map(|path| Output::claim(&path, kind, &inputs)).transpose();
+    let outputs = [claim(trace, Kind::TRACE)?, claim(profile, profile::PROFILE)?];
+    if outputs.iter().flatten().any(Output::has_content) {
+        onset::await_work(py);
+    }
+    Ok(())
+}
+
 /// Asks for a report, a trace or both, besides what this process has asked for already.
 #[pyfunction]
 pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()> {
     let (pool, process) = (default_pool()?.0, std::process::id());
+    if is_child {
+        onset::begin();
+    }
     let mut current = current();
     if current.take_if(|inherited| inherited.process != process).is_some() {
         pool.reset_peaks();
@@ -60,6 +82,7 @@ pub fn close_when_terminated() {
 /// Mark the end of one iteration in the profile, and in the trace of `install` or `--trace`.
 #[pyfunction]
 pub fn step() {
+    onset::begin();
     profile::step();
     current().iter().flat_map(|closing| &closing.trace).for_each(|(_, recording)| recording.step());
 }
@@ -67,6 +90,7 @@ pub fn step() {
 /// Called as the process exits.
 #[pyfunction]
 pub fn close() {
+    onset::stop_watching();
     // On this thread, writing to a pipe that has no reader could end the process with `SIGPIPE`.
     match termination::spawn_without_signals(termination::THREAD, finish) {
         Ok(thread) => drop(thread.join()),
@@ -92,9 +116,12 @@ fn finish() {
             _ if is_idle => drop(std::fs::remove_file(path)),
             Ok(()) if closing.report => text += &format!("  trace: {}\n", path.display()),
             Ok(()) => {}
+            Err(error) if error.kind() == trace_file::SPARED => {
+                text += &format!("tenure: warning: {}\n", onset::notice(&path))
+            }
             Err(error) => text += &format!("tenure: cannot write {}: {error}\n", path.display()),
         }
     }
     // One write, so that the reports of several processes do not mix.
-    standard_error::write(&text);
+    redirection::report(&text);
 }

@@ -17,6 +17,7 @@ mod modules;
 mod per_process;
 mod pool;
 mod profile;
+mod redirection;
 mod standard_error;
 mod stats;
 mod storage;
@@ -29,7 +30,7 @@ mod _native {
     #[pymodule_export]
     use crate::buffer::Buffer;
     #[pymodule_export]
-    use crate::closing::{close, close_when_terminated, open, step};
+    use crate::closing::{check_outputs, close, close_when_terminated, open, step};
     #[pymodule_export]
     use crate::cuda::{Stream, device_count, device_pool, pinned_pool};
     #[pymodule_export]
@@ -51,6 +52,8 @@ mod _native {
     use crate::pool::{Pool, Recording, default_pool};
     #[pymodule_export]
     use crate::profile::{end_profile, end_profile_at_exit, is_profiling, start_profile};
+    #[pymodule_export]
+    use crate::redirection::{has_standard_error, note_standard_error};
     #[pymodule_export]
     use crate::stats::{FrameworkStats, Stats, stats};
 

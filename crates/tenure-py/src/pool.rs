@@ -14,6 +14,7 @@ use crate::buffer::Buffer;
 use crate::cuda::Stream;
 use crate::errors::OrRaise;
 use crate::hooks::small_arrays::SMALL_ARRAYS;
+use crate::profile::onset;
 use crate::stats::Stats;
 use crate::trace_file;
 
@@ -92,6 +93,7 @@ impl Pool {
         zeroed: bool,
         stream: Option<&Stream>,
     ) -> PyResult<Buffer> {
+        onset::begin();
         let request = Request::new(size.0).align(align).zeroed(zeroed);
         let buffer = py
             .detach(|| match stream {
@@ -119,6 +121,7 @@ impl Pool {
 
     /// Write each later allocation, and its free, to a trace for `tenure replay`.
     fn record(&self, path: PathBuf) -> PyResult<Recording> {
+        onset::begin();
         Ok(Recording(Some(self.0.record(trace_file::create(&path)?).or_raise()?)))
     }
 

@@ -5,76 +5,98 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fs::File;
-use std::io::{self, Write};
-use std::mem::ManuallyDrop;
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{self, Path, PathBuf};
+use std::path::Path;
+
+use tenure_output::{Growing, Kind, Output};
+
+use crate::profile::onset;
 
 /// New files take the lowest free number, so one that another thread opens between our check and
 /// our write is far below these. The second is for a process with a low limit.
 const HIGH_NUMBERS: [c_int; 2] = [768, 48];
+/// The error of a trace that never replaced the earlier one.
+pub const SPARED: ErrorKind = ErrorKind::AlreadyExists;
+/// A job whose rows fill this much is at work, whatever it is doing.
+const MOST_HELD_BYTES: usize = 4 << 20;
 
 /// It is unbuffered. The pool writes whole rows, so the trace of a process that is killed is still valid.
 pub fn create(path: &Path) -> io::Result<impl Write + Send + use<>> {
-    TraceFile::create(path).map_err(|error| explained(&format!("cannot write {}", path.display()), &error))
+    let mut trace = Output::claim(path, Kind::TRACE, &[])?.grow()?;
+    trace.file = moved_high(trace.file);
+    if !trace.output().is_stream() && matches!(trace.file.try_lock(), Err(TryLockError::WouldBlock)) {
+        let message = format!("cannot write {}: another process is recording to it", path.display());
+        return Err(io::Error::new(ErrorKind::WouldBlock, message));
+    }
+    Ok(TraceFile { identity: identity(&trace.file)?, trace: Some(trace), held: Vec::new() })
 }
 
 struct TraceFile {
-    /// Absolute, because the program may change its directory.
-    path: PathBuf,
+    /// `None` only in the drop. Its file is closed only if it is still ours.
+    trace: Option<Growing>,
     identity: (u64, u64),
-    /// Closed only if it is still ours.
-    file: ManuallyDrop<File>,
+    /// The rows that wait for the job [to get to work](onset).
+    held: Vec<u8>,
 }
 
-impl TraceFile {
-    fn create(path: &Path) -> io::Result<Self> {
-        let file = moved_high(File::create(path)?);
-        Ok(Self { path: path::absolute(path)?, identity: identity(&file)?, file: ManuallyDrop::new(file) })
+/// Opens the file again, if the program has closed it.
+fn recover(trace: &mut Growing, ours: (u64, u64)) -> io::Result<()> {
+    if is_file(&trace.file, ours) {
+        return Ok(());
     }
-
-    fn is_ours(&self, file: &File) -> bool {
-        identity(file).is_ok_and(|found| found == self.identity)
+    // A pipe whose reader has left must be an error, not an endless wait.
+    let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(trace.output().path())?;
+    let file = moved_high(file);
+    if !is_file(&file, ours) {
+        return Err(io::Error::other("another file has its name"));
     }
-
-    fn reopen(&self) -> io::Result<File> {
-        // A pipe whose reader has left must be an error, not an endless wait.
-        let file = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&self.path)?;
-        let file = moved_high(file);
-        if !self.is_ours(&file) {
-            return Err(io::Error::other("another file has its name"));
-        }
-        // SAFETY: this only sets the flags of a file that we own: writes append, and may wait.
-        match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_APPEND) } {
-            0 => Ok(file),
-            _ => Err(io::Error::last_os_error()),
-        }
+    // SAFETY: this only sets the flags of a file that we own: writes append, and may wait.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_APPEND) } != 0 {
+        return Err(io::Error::last_os_error());
     }
+    mem::forget(mem::replace(&mut trace.file, file));
+    Ok(())
 }
 
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !self.is_ours(&self.file) {
-            let lost = |error| explained("the program closed the trace, which cannot be reopened", &error);
-            self.file = ManuallyDrop::new(self.reopen().map_err(lost)?);
+        let Some(trace) = &mut self.trace else { return Ok(0) };
+        if trace.is_stale() && onset::is_awaited() && self.held.len() < MOST_HELD_BYTES {
+            return self.held.write(bytes);
         }
-        self.file.write(bytes)
+        let lost = |error| explained("the program closed the trace, which cannot be reopened", &error);
+        recover(trace, self.identity).map_err(lost)?;
+        trace.write_all(&mem::take(&mut self.held))?;
+        trace.write(bytes)
     }
 
+    /// The pool calls this once, after the last row.
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        if !self.held.is_empty() {
+            self.write(&[]).map(drop)?;
+        }
+        if self.held.is_empty() { Ok(()) } else { Err(SPARED.into()) }
     }
 }
 
 impl Drop for TraceFile {
     fn drop(&mut self) {
-        if self.is_ours(&self.file) {
-            // SAFETY: nothing uses the file afterwards.
-            unsafe { ManuallyDrop::drop(&mut self.file) }
+        let Some(file) = self.trace.take().map(|trace| trace.file) else { return };
+        if is_file(&file, self.identity) {
+            // A forked child would hold the lock on, through its copy of the descriptor.
+            let _ = file.unlock();
+        } else {
+            mem::forget(file);
         }
     }
+}
+
+fn is_file(file: &File, ours: (u64, u64)) -> bool {
+    identity(file).is_ok_and(|found| found == ours)
 }
 
 fn identity(file: &File) -> io::Result<(u64, u64)> {

@@ -1,43 +1,42 @@
 //! The files of a job: the first process's, and beside it a folder with one for each other process.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use tenure_output::{Kind, Output};
 use tenure_profile::{Identity, Process, Record, file};
 
+use super::earlier::Earlier;
 use crate::system;
 
+pub const PROFILE: Kind = Kind { noun: "a profile", recognises: file::is_profile };
 /// A job may start workers without end. Of those that have finished, this many are kept.
 const MOST_FINISHED: usize = 256;
 
 pub struct Files {
     /// The first process's file.
     profile: PathBuf,
-    /// This process's.
-    own: PathBuf,
+    role: Role,
+}
+
+enum Role {
+    /// With what an earlier job left, until that has made way.
+    First(Output, Option<Earlier>),
+    /// With its own file.
+    Other(PathBuf),
 }
 
 impl Files {
-    /// The first process removes what an earlier job left, and refuses to replace any other file.
-    pub fn new(profile: &Path, identity: &Identity, is_first: bool) -> io::Result<Self> {
-        // A link goes on pointing to the file.
+    pub fn of_first(output: Output) -> Self {
+        let earlier = Earlier::find(&output);
+        Self { profile: output.path().to_owned(), role: Role::First(output, Some(earlier)) }
+    }
+
+    pub fn of_other(profile: &Path, identity: &Identity) -> Self {
         let profile = fs::canonicalize(profile).unwrap_or_else(|_| profile.to_owned());
-        if !is_first {
-            let own = file::parts_of(&profile).join(format!("{}-{}.profile", identity.pid, identity.start));
-            return Ok(Self { profile, own });
-        }
-        let mut start = Vec::new();
-        if profile.exists() {
-            File::open(&profile)?.take(file::MAGIC.len() as u64).read_to_end(&mut start)?;
-        }
-        if !file::MAGIC.starts_with(&start) {
-            return Err(io::Error::new(io::ErrorKind::AlreadyExists, "it exists, and is not a profile"));
-        }
-        let files = Self { own: profile.clone(), profile };
-        let _ = fs::remove_file(&files.profile);
-        files.remove_parts(file::parts(&files.profile).iter().filter(|part| !is_running(part)));
-        Ok(files)
+        let own = file::parts_of(&profile).join(format!("{}-{}.profile", identity.pid, identity.start));
+        Self { profile, role: Role::Other(own) }
     }
 
     pub fn profile(&self) -> &Path {
@@ -45,10 +44,27 @@ impl Files {
     }
 
     pub fn is_first(&self) -> bool {
-        self.own == self.profile
+        matches!(self.role, Role::First(..))
     }
 
-    /// Replaces this process's file with a summary, in one step.
+    /// Whether this process would replace an earlier job's profile.
+    pub fn is_occupied(&self) -> bool {
+        matches!(&self.role, Role::First(output, Some(_)) if output.has_content())
+    }
+
+    /// Whether other processes have begun to record, beside an earlier job's profile.
+    pub fn has_new_parts(&self) -> bool {
+        let Role::First(_, Some(earlier)) = &self.role else { return false };
+        !file::parts(&self.profile).iter().all(|part| earlier.has_part(part))
+    }
+
+    /// Clears away what an earlier job left. Returns where its profile is now, if that was worth keeping.
+    pub fn make_way(&mut self) -> io::Result<Option<PathBuf>> {
+        let Role::First(_, earlier) = &mut self.role else { return Ok(None) };
+        earlier.take().map_or(Ok(None), Earlier::make_way)
+    }
+
+    /// Replaces this process's file with a summary.
     pub fn summarise(&self, process: &Process) -> io::Result<File> {
         self.replace(process, |_| Ok(()))
     }
@@ -62,10 +78,9 @@ impl Files {
             }
             file::write_records(output, [Record::Seal])
         })?;
-        if self.is_first() {
-            self.remove_parts(&taken)
-        } else {
-            self.retire(process)
+        match &self.role {
+            Role::First(..) => remove_parts(&self.profile, &taken),
+            Role::Other(own) => self.retire(own, process),
         }
         Ok(())
     }
@@ -73,52 +88,45 @@ impl Files {
     fn replace(
         &self,
         process: &Process,
-        write_rest: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+        write_rest: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<File> {
-        if !self.is_first() {
-            let _ = fs::create_dir(file::parts_of(&self.profile));
-        }
-        let new = self.own.with_added_extension(format!("{}.new", process.identity.pid));
-        let _ = fs::remove_file(&new);
-        let write = || {
-            let file = File::options().read(true).write(true).create_new(true).open(&new)?;
-            let mut output = BufWriter::with_capacity(64 << 10, &file);
-            file::write_header(&mut output)?;
-            file::write_records(&mut output, process.records())?;
-            write_rest(&mut output)?;
-            output.flush()?;
-            drop(output);
-            fs::rename(&new, &self.own).map(|()| file)
+        let write = |output: &mut dyn Write| {
+            file::write_header(output)?;
+            file::write_records(output, process.records())?;
+            write_rest(output)
         };
-        write().inspect_err(|_| drop(fs::remove_file(&new)))
+        match &self.role {
+            Role::First(output, _) => output.write(write),
+            Role::Other(own) => {
+                let _ = fs::create_dir(file::parts_of(&self.profile));
+                Output::companion(own, PROFILE, &self.profile)?.write(write)
+            }
+        }
     }
 
     /// Copies the files of the processes that have ended, so that the job is one file.
-    fn take_parts(&self, output: &mut BufWriter<&File>) -> io::Result<Vec<PathBuf>> {
-        let mut taken = Vec::new();
+    fn take_parts(&self, output: &mut dyn Write) -> io::Result<Vec<PathBuf>> {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
         for part in file::parts(&self.profile).into_iter().take(file::MAX_PROCESSES - 1) {
-            let has_room = output.stream_position()? < file::MAX_BYTES / 8;
-            if let Ok(contents) = file::open(&part)
-                && has_room
+            if bytes < file::MAX_BYTES / 8
+                && let Ok(contents) = file::open(&part)
                 && (contents.is_sealed || !is_running(&part))
             {
-                file::write_records(output, contents.processes.iter().flat_map(Process::records))?;
+                let mut records = Vec::new();
+                file::write_records(&mut records, contents.processes.iter().flat_map(Process::records))?;
+                output.write_all(&records)?;
+                bytes += records.len() as u64;
                 taken.push(part);
             }
         }
         Ok(taken)
     }
 
-    fn remove_parts<'a>(&self, parts: impl IntoIterator<Item = &'a PathBuf>) {
-        parts.into_iter().for_each(|part| drop(fs::remove_file(part)));
-        let _ = fs::remove_dir(file::parts_of(&self.profile));
-    }
-
     /// Puts the peak in the file's name, and removes the files with the lowest if there are too many.
-    fn retire(&self, process: &Process) {
+    fn retire(&self, own: &Path, process: &Process) {
         let moments = process.accounts.iter().flat_map(|account| account.timeline().moments());
         let peak = moments.map(|moment| moment.bytes).max().unwrap_or(0);
-        let _ = fs::rename(&self.own, self.own.with_extension(format!("{peak}.profile")));
+        let _ = fs::rename(own, own.with_extension(format!("{peak}.profile")));
         let peak_of = |part: &Path| Path::new(part.file_stem()?).extension()?.to_str()?.parse::<u64>().ok();
         let mut finished: Vec<_> =
             file::parts(&self.profile).into_iter().filter_map(|part| Some((peak_of(&part)?, part))).collect();
@@ -127,7 +135,14 @@ impl Files {
     }
 }
 
-fn is_running(part: &Path) -> bool {
+/// The folder goes too, if nothing else is in it.
+pub fn remove_parts(profile: &Path, parts: &[PathBuf]) {
+    let ours = parts.iter().filter(|part| file::is_profile(part).unwrap_or(false));
+    ours.for_each(|part| drop(fs::remove_file(part)));
+    let _ = fs::remove_dir(file::parts_of(profile));
+}
+
+pub fn is_running(part: &Path) -> bool {
     let pid = || part.file_name()?.to_str()?.split_once('-')?.0.parse().ok();
     pid().is_some_and(system::is_running)
 }

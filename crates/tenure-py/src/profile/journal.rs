@@ -3,10 +3,11 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use tenure_profile::{Change, Ending, Process, Record, Resident, file};
+use tenure_profile::{Change, Ending, Frame, Process, Record, Resident, file};
 
 use super::files::Files;
 use super::mapping::Mapping;
+use super::{bus_errors, onset};
 use crate::system;
 
 /// The room for records after a summary. It starts small, for the sake of short-lived workers, and
@@ -17,7 +18,8 @@ const LARGEST_RECORD: usize = 4096;
 const SMALL_BYTES: u64 = 4096;
 
 enum State {
-    /// A child that never allocates, such as a helper of `multiprocessing`, leaves no file.
+    /// A child that never allocates, such as a helper of `multiprocessing`, leaves no file. The first process
+    /// leaves an earlier profile alone until the job [has got to work](onset).
     Dormant,
     Open(Mapping),
     Failed,
@@ -30,7 +32,7 @@ pub struct Journal {
     state: State,
     room: usize,
     tick: Duration,
-    /// Why the file ended early, until that has been said.
+    /// What has happened to the file, until that has been said.
     warning: Option<String>,
 }
 
@@ -41,7 +43,8 @@ impl Journal {
         let (start, tick) = (Instant::now(), Duration::ZERO);
         let mut journal =
             Self { process, start, files, state: State::Dormant, room: ROOM[0], tick, warning: None };
-        match if journal.files.is_first() { journal.summarise() } else { Ok(()) } {
+        let waits = !journal.files.is_first() || onset::is_awaited() && journal.files.is_occupied();
+        match if waits { Ok(()) } else { journal.summarise() } {
             Err(error) if matches!(error.kind(), FileTooLarge | QuotaExceeded | StorageFull) => {
                 journal.fail(&error)
             }
@@ -70,12 +73,12 @@ impl Journal {
     pub fn change(&mut self, change: Change) {
         let delay = self.delay(change.bytes.unsigned_abs());
         if let Err(invalid) = self.process.change(delay, change) {
-            return self.fail(&invalid);
+            return self.fail(&self.explain(io::Error::other(invalid)));
         }
         let mut buffer = [0; file::CHANGE_BYTES];
         let is_written = match &mut self.state {
             State::Open(mapping) => mapping.append(file::encode_change(delay, change, &mut buffer)),
-            State::Dormant => false,
+            State::Dormant => onset::is_awaited(),
             State::Failed => true,
         };
         if !is_written {
@@ -84,11 +87,17 @@ impl Journal {
     }
 
     pub fn add(&mut self, record: Record) {
+        if let Record::Detail(frame, _) = record
+            && self.process.stacks.frames().get(frame as usize).is_some_and(Frame::is_from_command_line)
+        {
+            return;
+        }
         if let Err(invalid) = self.process.apply(&record) {
-            return self.fail(&invalid);
+            return self.fail(&self.explain(io::Error::other(invalid)));
         }
         let is_written = match &mut self.state {
             State::Open(mapping) => {
+                bus_errors::intercept();
                 file::encode(&record, &mut [0; LARGEST_RECORD]).is_some_and(|bytes| mapping.append(bytes))
             }
             State::Dormant => !matches!(record, Record::Refusal(_)),
@@ -101,6 +110,7 @@ impl Journal {
 
     /// Notes that the process still lives, if nothing else has said so for a while.
     pub fn beat(&mut self) {
+        self.wake_if_others_work();
         if self.now() >= self.process.duration() + Resident::LONGEST_GAP {
             self.add(Record::Clock(self.now(), self.process.steps));
         }
@@ -112,38 +122,66 @@ impl Journal {
     fn delay(&mut self, bytes: u64) -> u64 {
         let tick = system::coarse_time();
         let has_ticked = std::mem::replace(&mut self.tick, tick) != tick;
+        if has_ticked {
+            // The program may have set a handler of its own.
+            bus_errors::intercept();
+        }
         if has_ticked || bytes > SMALL_BYTES { self.now().saturating_sub(self.process.time) } else { 0 }
+    }
+
+    /// The first process's file must be there for the others' to be found, even if it allocates nothing itself.
+    fn wake_if_others_work(&mut self) {
+        let is_waiting = matches!(self.state, State::Dormant) && self.files.is_first();
+        if is_waiting && (!onset::is_awaited() || self.files.has_new_parts()) {
+            self.make_room();
+        }
     }
 
     /// Writes a summary, which holds the record that did not fit.
     #[cold]
     fn make_room(&mut self) {
-        if let Err(error) = self.summarise() {
+        let outcome = match &self.state {
+            State::Open(mapping) if mapping.is_lost() => {
+                Err(self.explain(io::Error::other("it was truncated, or its disk is full")))
+            }
+            _ => self.summarise(),
+        };
+        if let Err(error) = outcome {
             self.fail(&error);
         }
     }
 
     /// Returns a warning, if one is due.
     pub fn finish(mut self, ending: Ending) -> Option<String> {
+        self.wake_if_others_work();
         self.add(Record::End(self.now(), ending));
-        if matches!(self.state, State::Open(_))
-            && let Err(error) = self.files.seal(&self.process)
-        {
-            self.fail(&error);
+        match self.state {
+            State::Open(_) => self.files.seal(&self.process).unwrap_or_else(|error| self.fail(&error)),
+            State::Dormant if self.files.is_first() => return Some(onset::notice(self.files.profile())),
+            _ => {}
         }
         self.warning
     }
 
     #[cold]
     fn summarise(&mut self) -> io::Result<()> {
+        if let Some(copy) = self.files.make_way()? {
+            self.warning =
+                Some(format!("the last run was killed, so its profile is kept as {}", copy.display()));
+        }
         let file = self.files.summarise(&self.process)?;
-        self.state = State::Open(Mapping::extend(&file, self.room)?);
+        self.state = State::Open(Mapping::extend(&file, self.room).map_err(|error| self.explain(error))?);
         self.room = (2 * self.room).min(ROOM[1]);
         Ok(())
     }
 
     #[cold]
-    fn fail(&mut self, cause: &dyn std::error::Error) {
+    fn explain(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.files.profile().display()))
+    }
+
+    #[cold]
+    fn fail(&mut self, error: &io::Error) {
         let has_news = match std::mem::replace(&mut self.state, State::Failed) {
             // Workers come and go, and each would say it again.
             State::Dormant => self.files.is_first(),
@@ -151,9 +189,7 @@ impl Journal {
             State::Failed => false,
         };
         if has_news {
-            let path = self.files.profile().display();
-            self.warning =
-                Some(format!("cannot write {path}: {cause}; the profile ends here, and the job goes on"));
+            self.warning = Some(format!("{error}; the profile ends here, and the job goes on"));
         }
     }
 }

@@ -7,18 +7,21 @@ use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use super::bus_errors;
+
 pub struct Mapping {
     start: NonNull<u8>,
     length: usize,
     used: usize,
+    is_lost: bool,
 }
 
 // SAFETY: it owns its memory.
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    /// Adds room to a file. The disk's blocks are taken now, so that a full disk is an error here and
-    /// not a signal later. The file may then be closed.
+    /// Adds room to a file. The disk's blocks are taken now, so that a full disk is usually an error
+    /// here. The file may then be closed.
     pub fn extend(file: &File, room: usize) -> io::Result<Self> {
         /// No system has larger pages.
         const PAGE: u64 = 64 << 10;
@@ -38,7 +41,8 @@ impl Mapping {
                 return Err(io::Error::last_os_error());
             }
             libc::madvise(start, length, libc::MADV_DONTFORK);
-            Ok(Self { start: NonNull::new_unchecked(start.cast()), length, used })
+            bus_errors::intercept();
+            Ok(Self { start: NonNull::new_unchecked(start.cast()), length, used, is_lost: false })
         }
     }
 
@@ -50,14 +54,21 @@ impl Mapping {
         else {
             return false;
         };
-        // SAFETY: the bytes are within the mapping, to which nothing else writes.
-        unsafe {
+        // SAFETY: the bytes are within the mapping, which nothing reads. A process has one, behind a lock.
+        self.is_lost |= unsafe {
             let end = self.start.add(self.used).as_ptr();
-            end.add(1).copy_from_nonoverlapping(rest.as_ptr(), rest.len());
-            AtomicU8::from_ptr(end).store(first, Ordering::Release);
-        }
+            !bus_errors::survive(self.start, self.length, || {
+                end.add(1).copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+                AtomicU8::from_ptr(end).store(first, Ordering::Release);
+            })
+        };
         self.used += record.len();
-        true
+        !self.is_lost
+    }
+
+    /// Whether what is appended no longer reaches the file.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
     }
 }
 

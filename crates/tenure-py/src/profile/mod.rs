@@ -7,12 +7,15 @@
 mod attribution;
 mod autograd;
 mod blocks;
+mod bus_errors;
+mod earlier;
 mod files;
 mod findings;
 mod interpreter;
 mod journal;
 mod mapping;
 mod names;
+pub mod onset;
 mod python_stack;
 mod recorder;
 mod resident;
@@ -20,7 +23,6 @@ mod tensors;
 mod variables;
 mod watcher;
 
-use std::io;
 use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -29,13 +31,16 @@ use std::time::SystemTime;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use tenure_output::Output;
 pub use tenure_profile::Place;
 use tenure_profile::{Ending, Frame, Identity, Process, Record};
 
 use crate::per_process::PerProcess;
-use crate::{standard_error, system, termination};
+use crate::redirection::warn;
+use crate::{system, termination};
 use autograd::Evaluation;
 use files::Files;
+pub use files::PROFILE;
 use interpreter::Interpreter;
 use journal::Journal;
 pub use python_stack::set_module_call;
@@ -54,14 +59,10 @@ fn record<R>(call: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
     Some(result)
 }
 
-#[cold]
-fn warn(text: &str) {
-    standard_error::write(&format!("tenure: warning: {text}\n"));
-}
-
 /// Called after a block is allocated.
 #[inline]
 pub fn allocated(place: Place, address: usize, bytes: usize) {
+    onset::allocated(bytes);
     record(|recorder| recorder.allocated(place, address, bytes, None));
 }
 
@@ -90,6 +91,7 @@ pub fn resizing<E>(
 /// Called when an allocation fails. Returns a sentence to add to its error, or nothing.
 #[cold]
 pub fn refused(place: Place, bytes: usize) -> String {
+    onset::begin();
     record(|recorder| recorder.refused(place, bytes)).unwrap_or_default()
 }
 
@@ -117,7 +119,14 @@ pub fn is_profiling() -> bool {
     RECORDER.with(|_| ()).is_some()
 }
 
+/// Whether Python's frames can be read. It must be called from Python code.
+fn prepare_interpreter(py: Python<'_>) -> bool {
+    let forget = |code| _ = RECORDER.with(|recorder| recorder.attribution.python.forget(code));
+    Interpreter::prepare(py, forget).is_some()
+}
+
 /// Starts to record this process, as the first of its job or as another. `watches` starts a thread.
+/// Returns false if the path stands for a stream.
 #[pyfunction]
 pub fn start_profile(
     py: Python<'_>,
@@ -126,12 +135,11 @@ pub fn start_profile(
     rank: Option<u32>,
     command: &str,
     watches: bool,
-) -> PyResult<()> {
+) -> PyResult<bool> {
     if is_profiling() {
         return Err(PyRuntimeError::new_err("this process is already being profiled"));
     }
-    let forget = |code| _ = RECORDER.with(|recorder| recorder.attribution.python.forget(code));
-    if Interpreter::prepare(py, forget).is_none() && is_first {
+    if !prepare_interpreter(py) && is_first {
         warn("the profile will have no lines: tenure reads the stacks of CPython 3.11.1 to 3.14");
     }
     let identity = Identity {
@@ -141,16 +149,24 @@ pub fn start_profile(
         rank,
         command: Frame::clip(command),
     };
-    let journal = Files::new(&path, &identity, is_first)
-        .and_then(|files| Journal::new(Process::new(identity), files))
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))?;
-    RECORDER.set(Recorder::new(journal));
+    let files = if is_first {
+        let output = Output::claim(&path, PROFILE, &[])?;
+        if output.is_stream() {
+            return Ok(false);
+        }
+        Files::of_first(output)
+    } else {
+        // Only the first process has an earlier file to spare.
+        onset::begin();
+        Files::of_other(&path, &identity)
+    };
+    RECORDER.set(Recorder::new(Journal::new(Process::new(identity), files)?));
     // Without the thread there are fewer samples and names, and no less of anything else.
     let thread =
         watches.then(|| termination::spawn_without_signals("tenure-profile", watcher::watch).ok()).flatten();
     record(|recorder| recorder.watcher = thread.as_ref().map(|it| it.thread().clone()));
     thread.into_iter().for_each(|thread| WATCHER.set(thread));
-    Ok(())
+    Ok(true)
 }
 
 /// Takes a last look at the program, and records no more.

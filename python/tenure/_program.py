@@ -1,0 +1,30 @@
+"""What this process was started to run. It is known before the program's first line."""
+
+import os
+import sys
+
+
+def module() -> str | None:
+    """The name after `-m`. It is known until Python has found that module."""
+    if sys.argv[:1] != ["-m"]:
+        return None
+    word = sys.orig_argv[-len(sys.argv)]
+    return word.partition("m")[2] if word.startswith("-") else word
+
+
+def is_tenures_own() -> bool:
+    """Whether it is the launcher or the `tenure` command, which read and start jobs but are none."""
+    return module() in ("tenure", "tenure._command") or os.path.basename(sys.argv[0]) == "tenure"
+
+
+def inputs(arguments: list[str]) -> list[str]:
+    """Each word that may name a file which the program reads."""
+    return ["/dev/stdin", *arguments, *(word.partition("=")[2] for word in arguments if "=" in word)]
+
+
+def command() -> str:
+    """The command line, in the form from which a profile takes the program's name."""
+    words = [os.path.basename(sys.executable), *sys.orig_argv[1:]]
+    # A backslash must not end a word, which would join it to the next.
+    text = " ".join(word.rstrip("\\").replace(" ", "\\ ") for word in words)
+    return text.encode(errors="replace").decode()
