@@ -6,6 +6,7 @@ use super::bounds::{Position, Ruler};
 use super::message::{self, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
 use super::steps::SEQUENCE_OPSET;
+use super::{groups, runs};
 use crate::graph::{Dim, TensorId};
 use crate::onnx::element::Element;
 use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Span, Split};
@@ -55,7 +56,7 @@ impl Context {
                     let outputs: Vec<_> =
                         step.outputs.iter().map(|&output| self.define(nodes, output)).collect();
                     let input = |nodes: &mut Nodes, at: usize| Some(self.read(nodes, step.inputs[at]?));
-                    nodes.run(step, &[&self.rules[&step.operator]], input, &outputs);
+                    runs::run(nodes, step, &[&self.rules[&step.operator]], input, &outputs);
                 }
                 Entry::Split(split) => self.write_stage(nodes, network, split),
             }
@@ -159,7 +160,8 @@ impl Stage<'_> {
                         .map(|&rule| &step.rules[rule])
                         .chain(self.context.rules.get(&step.operator));
                     let outputs: Vec<_> = outputs.iter().map(|&output| names[output].clone()).collect();
-                    nodes.run(
+                    runs::run(
+                        nodes,
                         step,
                         &rules.collect::<Vec<_>>(),
                         |nodes, at| Some(read(nodes, &names, inputs[at]?)),
@@ -210,7 +212,7 @@ fn slice(
     let [starts, ends] =
         [0, 1].map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
     let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
-    let (source, output) = (nodes.carried(source), name(nodes));
+    let (source, output) = (groups::carried(nodes, source), name(nodes));
     nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
     output
 }
@@ -252,7 +254,7 @@ impl Join {
     }
 
     fn add(&self, nodes: &mut Nodes, pieces: &str, piece: &str) -> String {
-        let piece = &nodes.carried(piece.into());
+        let piece = &groups::carried(nodes, piece.into());
         let scopes = &mut nodes.scopes;
         if self.is_sequence {
             return scopes.apply("SequenceInsert", &[pieces, piece]);

@@ -7,6 +7,7 @@ use super::loops::Context;
 use super::message::{self, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
 use super::reuse::Outline;
+use super::{groups, runs};
 use crate::splitting::{Entry, Network};
 
 pub fn write(nodes: &mut Nodes, network: &Network, entries: &[Entry]) {
@@ -14,7 +15,7 @@ pub fn write(nodes: &mut Nodes, network: &Network, entries: &[Entry]) {
     for (at, entry) in entries.iter().enumerate() {
         match (entry, outline.isolated.iter().find(|run| run.contains(&at))) {
             (Entry::Split(split), _) => Context::default().write_stage(nodes, network, split),
-            (Entry::Whole(step), None) => nodes.keep(&network.steps[*step]),
+            (Entry::Whole(step), None) => runs::keep(nodes, &network.steps[*step]),
             (_, Some(run)) if run.start == at => isolate(nodes, &outline, run),
             _ => {}
         }
@@ -46,10 +47,10 @@ fn isolate(nodes: &mut Nodes, outline: &Outline, run: &Range<usize>) {
         let input = |nodes: &mut Nodes, at: usize| {
             step.inputs[at].map(|input| names.get(&input).cloned().unwrap_or_else(|| nodes.read(input)))
         };
-        nodes.run(step, &[], input, &outputs);
+        runs::run(nodes, step, &[], input, &outputs);
         names.extend(step.outputs.iter().copied().zip(outputs));
     }
-    let names = results.iter().map(|result| nodes.carried(names[result].clone())).collect();
+    let names = results.iter().map(|result| groups::carried(nodes, names[result].clone())).collect();
     let taken = interface(nodes, names);
 
     nodes.scopes.enter();

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod bounds;
 mod facts;
+mod groups;
 mod lists;
 mod loops;
 mod main_graph;
@@ -13,6 +14,7 @@ mod quantised;
 mod restated;
 mod reuse;
 mod rewrite;
+mod runs;
 mod scopes;
 mod size;
 mod source;

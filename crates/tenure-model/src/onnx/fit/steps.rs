@@ -51,7 +51,7 @@ pub fn network(source: &Source) -> Network {
             join_group(source, &mut step);
         }
         step.outputs.iter().for_each(|&output| network.tensors[output].storage = Storage::Arena);
-        if source.opset() >= LEAST_OPSET && !operator.stateful {
+        if source.opset() >= LEAST_OPSET && !step.stateful {
             step.rules = rules(source, &step).filter(|rule| network.admits(&step, rule)).collect();
         }
         network.steps.push(step);
@@ -124,7 +124,7 @@ fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
             ),
         // Elsewhere a crop would come between operators that are fused, or that share a blocked layout.
         croppable: matches!(node.kind(), "ConvTranspose" | "Resize" | "Concat" | "DepthToSpace"),
-        stateful: operator.stateful,
+        stateful: operator.stateful || source.quantised.pinned.contains(&index),
         ..Step::default()
     }
 }

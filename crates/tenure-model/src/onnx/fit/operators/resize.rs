@@ -2,17 +2,14 @@
 
 use super::axes::{Axis, Operands, Outputs};
 use crate::graph::{Dim, product};
-use crate::onnx::element::Element;
 use crate::onnx::fit::size::Form;
 use crate::onnx::node::{self, Node};
 use crate::onnx::shapes;
 use crate::splitting::Window;
 
-/// Runtimes compute a row's place in single precision, so a piece has other errors than the whole.
-/// Up to so many rows of output there are none, where a place is a whole number or a binary fraction.
+/// Runtimes compute a row's place in single precision. A piece has the whole's errors only where there
+/// are none: for the nearest row or a binary fraction, in up to so many rows.
 const EXACT_ROWS: Dim = 1 << 22;
-/// Up to so many rows of input, any other place is right to 1 in 30,000 of a row.
-const PRECISE_ROWS: Dim = 1 << 10;
 /// A scale that is a whole number of these parts gives a size with no rounding.
 const SCALE_PARTS: Dim = 64;
 
@@ -60,18 +57,11 @@ fn resized(node: &Operands, index: usize, at: usize) -> Option<Axis> {
         return Some(Axis::whole(new));
     };
     let is_exact = matches!(node.text("mode"), "" | "nearest") || factor.count_ones() == 1;
-    let most = if is_exact { EXACT_ROWS / factor.max(1) } else { PRECISE_ROWS };
-    let excess = if factor == 1 { 0.into() } else { old - old.minimum(most) };
-    // Integers could round the other way. And a factor that holds only for some sizes would leave
-    // the model whole at others, even smaller ones.
+    let excess = if factor == 1 { 0.into() } else { &new - new.minimum(EXACT_ROWS) };
+    // A factor that holds only for some sizes would leave the model whole at others, even smaller ones.
     let is_steady = new == old * factor || matches!(new.form(), Form::Element(..));
-    let is_cuttable = is_steady && (is_exact || node.input(0).ok()?.element == Element::FLOAT);
-    Some(
-        Axis::through(new.clone(), at, window)
-            .provided(new - old * factor)
-            .provided(excess)
-            .cuttable_if(is_cuttable),
-    )
+    let axis = Axis::through(new.clone(), at, window).cuttable_if(is_exact && is_steady);
+    Some(axis.provided(new - old * factor).provided(excess))
 }
 
 fn enlargement(node: &Node, factor: Dim) -> Option<Window> {
