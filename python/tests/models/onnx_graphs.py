@@ -33,6 +33,8 @@ class Graph(Builder):
             self.chance(0.5),
             self.pick(8, 16),
         )
+        self.real = TensorProto.FLOAT16 if self.is_exact and self.chance(0.2) else TensorProto.FLOAT
+        self.dtype = helper.tensor_dtype_to_np_dtype(self.real)
         self.rank, self.side_axes = self.sides + 2, list(range(2, self.sides + 2))
         self.growth, self.is_quadratic, self.outputs, self.overrides = 1, False, {}, {}
         usual = {1: (24, 48, 64, 97, 200), 2: (16, 24, 31, 36), 3: (9, 12)}[self.sides]
@@ -43,7 +45,7 @@ class Graph(Builder):
         self.dims = [size if self.chance(fixed) else name for name, size in self.fitted.items()]
         self.dims.insert(1, 2)
 
-        x = self.mixed(self.input("x", self.dims), 2, self.width)
+        x = self.mixed(self.input("x", self.dims, self.real), 2, self.width)
         while self.chance(0.2):
             x = layers.another_input(self, x)
         self.earlier = [x]
@@ -52,10 +54,10 @@ class Graph(Builder):
             x = self.clipped(x) if self.is_exact else x
             self.earlier.append(x)
             if self.chance(0.1):
-                self.outputs[self.mixed(x, self.width, 1)] = TensorProto.FLOAT
+                self.outputs[self.mixed(x, self.width, 1)] = self.real
             if self.growth >= MOST_GROWTH:
                 break
-        self.outputs[self.mixed(x, self.width, 1)] = TensorProto.FLOAT
+        self.outputs[self.mixed(x, self.width, 1)] = self.real
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -67,6 +69,9 @@ class Graph(Builder):
         return [self.pick(*choices) for _ in range(self.sides)]
 
     def floats(self, values):
+        return self.constant(values, self.dtype)
+
+    def singles(self, values):
         return self.constant(values, np.float32)
 
     def filters(self, *shape):
@@ -92,8 +97,8 @@ class Graph(Builder):
         self.fitted[name] = self.fitted[dim]
         return name
 
-    def cast(self, x, to=TensorProto.FLOAT):
-        return self("Cast", x, to=to)
+    def cast(self, x, to=None):
+        return self("Cast", x, to=to or self.real)
 
     def clipped(self, x):
         return self("Clip", x, self.floats(-8), self.floats(8))
@@ -113,7 +118,16 @@ class Graph(Builder):
         model = self.finish({})
         for name, element in self.outputs.items():
             model.graph.output.append(helper.make_tensor_value_info(name, element, [None] * self.rank))
-        return model
+        if self.chance(0.15):
+            # Older exporters list the weights as inputs, and the oldest format cannot override them.
+            stored = [it for it in model.graph.initializer if it.name not in self.overrides]
+            model.ir_version = 10 if self.overrides else self.pick(3, 10)
+            listed = [it for it in stored if model.ir_version == 3 or len(it.dims) > 1]
+            model.graph.input.extend(
+                helper.make_tensor_value_info(it.name, it.data_type, it.dims) for it in listed
+            )
+        # Inference would take the stored values for the only ones.
+        return onnx.shape_inference.infer_shapes(model) if not self.overrides and self.chance(0.3) else model
 
     def flags(self):
         used = {dim.dim_param for it in self.inputs for dim in it.type.tensor_type.shape.dim}
@@ -145,7 +159,7 @@ class Graph(Builder):
             dims = given.type.tensor_type.shape.dim
             shape = [size_of(dim.dim_param, given.name) if dim.dim_param else dim.dim_value for dim in dims]
             values = self.numbers.integers(-3, 4, shape) if self.is_exact else self.numbers.normal(size=shape)
-            return values.astype(np.float32)
+            return values.astype(self.dtype)
 
         return {given.name: contents(given) for given in self.inputs if given.name not in self.overrides}
 

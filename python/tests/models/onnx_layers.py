@@ -84,17 +84,20 @@ def resize(g, x):
         attributes["antialias"] = g.pick(0, 0, 1)
     factors = g.per_side(1, 2, 2, 3, *[4, 5, 7] * (g.sides == 1))
     g.growth *= math.prod(factors)
-    nothing, way = g.floats([]), g.rng.randrange(6)
+    nothing, way = g.singles([]), g.rng.randrange(6)
     if way < 2:
         scales = [g.pick(factor, factor, factor, 0.5, 1.5, 1.3) for factor in factors]
         if g.opset >= 18 and way:
-            return g("Resize", x, nothing, g.floats(scales), axes=g.side_axes, **attributes)
-        return g("Resize", x, nothing, g.floats([1, 1, *scales]), **attributes)
+            return g("Resize", x, nothing, g.singles(scales), axes=g.side_axes, **attributes)
+        return g("Resize", x, nothing, g.singles([1, 1, *scales]), **attributes)
     if way == 2:
         sides = g("Mul", g.sizes(x, g.side_axes), g.constant(factors))
     elif way == 3:
-        scales = g.floats([g.pick(factor, factor + 0.01) for factor in factors])
-        sides = g.cast(g("Floor", g("Mul", g.cast(g.sizes(x, g.side_axes)), scales)), TensorProto.INT64)
+        scales = g.singles([g.pick(factor, factor + 0.01) for factor in factors])
+        sides = g.cast(
+            g("Floor", g("Mul", g.cast(g.sizes(x, g.side_axes), TensorProto.FLOAT), scales)),
+            TensorProto.INT64,
+        )
     else:
         sides = g.sizes(g.pick(*g.earlier), g.side_axes) if way == 4 else g.setting(g.per_side(24, 48))
     sizes = g("Concat", g.sizes(x, [0, 1]), sides, axis=0)
@@ -114,7 +117,7 @@ def another_input(g, x):
     """Its axes have names of their own, or those of the first input, or are fixed at 1."""
     dims = [g.pick(1, dim, g.twin(dim)) for dim in g.dims]
     dims[1] = 1
-    other = g.input(f"x{len(g.inputs)}", dims[g.pick(0, 0, 1, 2) :])
+    other = g.input(f"x{len(g.inputs)}", dims[g.pick(0, 0, 1, 2) :], g.real)
     if g.chance(0.3):
         other = g("Expand", other, g("Shape", x))
     return g(g.pick("Add", "Mul", "Sub", "Max"), *g.rng.sample([x, other], 2))
@@ -125,7 +128,7 @@ def skip(g, x):
     other = g("Conv", g("Relu", x), g.filters(g.width, g.width, *kernel), pads=[k // 2 for k in kernel] * 2)
     if g.chance(0.3):
         other = g.pick(pool, convolution)(g, other)
-        nothing = g.floats([]) if g.opset < 13 else ""
+        nothing = g.singles([]) if g.opset < 13 else ""
         other = g("Resize", other, nothing, nothing, g("Shape", x))
     if g.chance(0.5):
         return g("Add", x, other)
@@ -265,7 +268,9 @@ def other_type(g, x):
     usual = ["FLOAT16", "DOUBLE", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "BOOL"]
     kind = g.pick(*rare * 2, *(getattr(TensorProto, name) for name in usual))
     x = g.cast(g("Abs", g.clipped(x)), kind)
-    if kind not in rare:
+    if kind in (TensorProto.INT8, TensorProto.UINT8) and g.opset >= 12 and g.chance(0.5):
+        x = g("MaxPool", x, **window(g)) if g.chance(0.5) else resize(g, x)
+    elif kind not in rare:
         x = g.pick(crop, lambda g, x: g("Transpose", x, perm=[0, 1, *reversed(g.side_axes)]))(g, x)
     if g.chance(0.5) and kind != TensorProto.FLOAT8E4M3FN and kind != TensorProto.BFLOAT16:
         g.outputs[x] = kind
@@ -273,6 +278,8 @@ def other_type(g, x):
 
 
 def quantised(g, x):
+    if g.real != TensorProto.FLOAT:
+        return skip(g, x)
     if not g.is_exact:
         return g(g.pick("Erf", "Softplus", "LeakyRelu", "Sigmoid"), x)
     kind = g.pick(np.int8, np.uint8)
@@ -295,7 +302,9 @@ def branch(g, x):
 
     def graph(kind):
         node = helper.make_node(kind, [x], [f"{x}_{kind}"])
-        return helper.make_graph([node], kind, [], [helper.make_tensor_value_info(node.output[0], 1, None)])
+        return helper.make_graph(
+            [node], kind, [], [helper.make_tensor_value_info(node.output[0], g.real, None)]
+        )
 
     is_short = g("Less", g.size(x, -1), g.setting([g.pick(10, 60)]))
     return g("If", is_short, then_branch=graph("Neg"), else_branch=graph("Abs"))

@@ -33,6 +33,8 @@ use crate::{Error, Options};
 use reuse::Outline;
 use source::Source;
 
+/// Slice takes its bounds as inputs, and Pad and Resize have their present form.
+const LEAST_OPSET: i64 = 11;
 /// A protocol buffer's limit.
 const MAX_FILE_BYTES: u64 = i32::MAX as u64;
 
@@ -46,14 +48,23 @@ pub struct Onnx<'a> {
 impl<'a> Onnx<'a> {
     pub fn new(file: &'a [u8], model: &'a ModelProto<'a>, options: &Options) -> Result<Self> {
         let source = Source::new(model, options)?;
-        let (opset, least) = (source.opset(), steps::LEAST_OPSET);
-        let obstacle = (opset < least).then(|| {
-            format!(
-                "its opset is {opset}, and pieces need {least} or later; onnx.version_converter can raise it"
-            )
-        });
-        Ok(Self { file, network: steps::network(&source), source, obstacle })
+        let obstacle = obstacle(&source);
+        Ok(Self { file, network: steps::network(&source, obstacle.is_none()), source, obstacle })
     }
+}
+
+/// Why nothing in the model can be split, if so.
+fn obstacle(source: &Source) -> Option<String> {
+    let opset = source.opset();
+    if opset < LEAST_OPSET {
+        return Some(format!(
+            "its opset is {opset}, and pieces need {LEAST_OPSET} or later; onnx.version_converter can raise it"
+        ));
+    }
+    let resize = source.quantised.fragile_resize(source)?.label();
+    Some(format!(
+        "ONNX Runtime could round {resize} otherwise in a rewritten model; a linear Resize in the QDQ format is safe"
+    ))
 }
 
 impl Rewriter for Onnx<'_> {

@@ -22,8 +22,6 @@ pub struct Quantised {
     pub pairs: HashMap<TensorId, Pair>,
     /// Signed tensors that would be a pair's, but that the model measures after their DequantizeLinear.
     pub measured: HashSet<TensorId>,
-    /// Operators that must stay together in the main graph.
-    pub pinned: HashSet<usize>,
 }
 
 /// A signed QuantizeLinear whose one reader is a DequantizeLinear with one reader. On x86 the runtime makes
@@ -41,7 +39,7 @@ pub fn is_quantiser(kind: &str) -> bool {
 
 impl Quantised {
     pub fn new(walked: &Walked, facts: &Facts) -> Self {
-        let (operators, mut found) = (walked.operators(), Self { pinned: pinned(walked), ..Self::default() });
+        let (operators, mut found) = (walked.operators(), Self::default());
         // By tensor. `None` stands for the model's caller, and for a reader that cannot be in a group.
         let mut readers = vec![Vec::new(); walked.graph.tensors.len()];
         for (index, operator) in operators.iter().enumerate() {
@@ -109,6 +107,22 @@ impl Quantised {
         found
     }
 
+    /// Around quantised convolutions the runtime puts the channels last, as far as it finds that cheap.
+    /// So any rewriting can change a Resize's layout, and with it the kernel of some, which rounds otherwise.
+    pub fn fragile_resize<'a>(&self, walked: &'a Walked) -> Option<&'a Operator> {
+        let is_quantised = |it: &Operator| {
+            it.kind == "QLinearConv"
+                || it.kind == "Conv" && it.reads.iter().any(|read| self.heads.contains_key(read))
+        };
+        let is_fragile = |(index, operator): &(usize, &Operator)| {
+            let has_bytes = operator.writes.iter().any(|&it| walked.element(it).bits() == Some(8));
+            operator.kind == "Resize"
+                && matches!((walked.node(*index).text("mode"), has_bytes), ("cubic", _) | ("linear", true))
+        };
+        let found = walked.operators().iter().enumerate().find(is_fragile)?;
+        walked.operators().iter().any(is_quantised).then_some(found.1)
+    }
+
     /// What a step reads in place of its operator's input.
     pub fn input(&self, walked: &Walked, tensor: TensorId) -> TensorId {
         self.heads.get(&tensor).map_or(tensor, |&head| walked.operators()[head].reads[0])
@@ -119,31 +133,4 @@ impl Quantised {
         let last = self.tails.get(&tensor).and_then(|tail| tail.last());
         last.map_or(tensor, |&last| walked.operators()[last].writes[0])
     }
-}
-
-/// The runtime interpolates bytes with one kernel if they have their channels last, and with another if
-/// not. The layout comes from the nearest convolutions on both sides, so these and all between are pinned.
-fn pinned(walked: &Walked) -> HashSet<usize> {
-    let bytes = |index: usize| {
-        let Operator { reads, writes, .. } = &walked.operators()[index];
-        let is_image =
-            |tensor: &TensorId| walked.element(*tensor).bits() == Some(8) && walked.shape(*tensor).len() > 2;
-        reads.iter().chain(writes).copied().filter(is_image)
-    };
-    let (all, mut users) = (0..walked.operators().len(), HashMap::<_, Vec<_>>::new());
-    all.clone()
-        .for_each(|index| bytes(index).for_each(|tensor| users.entry(tensor).or_default().push(index)));
-    let interpolates = |&index: &usize| {
-        walked.proto(index).kind == "Resize" && !matches!(walked.node(index).text("mode"), "" | "nearest")
-    };
-    let (mut open, mut pinned) =
-        (all.filter(interpolates).flat_map(bytes).collect::<Vec<_>>(), HashSet::new());
-    while let Some(tensor) = open.pop() {
-        for index in users.remove(&tensor).unwrap_or_default() {
-            if pinned.insert(index) && walked.proto(index).kind != "QLinearConv" {
-                open.extend(bytes(index));
-            }
-        }
-    }
-    pinned
 }

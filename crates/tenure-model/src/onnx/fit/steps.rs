@@ -8,8 +8,6 @@ use crate::onnx::element::Element;
 use crate::onnx::node::Node;
 use crate::splitting::{Network, Prices, Rule, Step, Style};
 
-/// Slice takes its bounds as inputs, and Pad and Resize have their present form.
-pub const LEAST_OPSET: i64 = 11;
 /// Loop carries sequences.
 pub const SEQUENCE_OPSET: i64 = 13;
 
@@ -24,7 +22,7 @@ const PRICES: Prices = Prices {
     slice_records: 0,
 };
 
-pub fn network(source: &Source) -> Network {
+pub fn network(source: &Source, may_split: bool) -> Network {
     let mut network = Network {
         tensors: source.graph.tensors.clone(),
         steps: Vec::new(),
@@ -51,7 +49,7 @@ pub fn network(source: &Source) -> Network {
             join_group(source, &mut step);
         }
         step.outputs.iter().for_each(|&output| network.tensors[output].storage = Storage::Arena);
-        if source.opset() >= LEAST_OPSET && !step.stateful {
+        if may_split && !step.stateful {
             step.rules = rules(source, &step).filter(|rule| network.admits(&step, rule)).collect();
         }
         network.steps.push(step);
@@ -124,7 +122,7 @@ fn step(source: &Source, index: usize, is_active: &[bool]) -> Step {
             ),
         // Elsewhere a crop would come between operators that are fused, or that share a blocked layout.
         croppable: matches!(node.kind(), "ConvTranspose" | "Resize" | "Concat" | "DepthToSpace"),
-        stateful: operator.stateful || source.quantised.pinned.contains(&index),
+        stateful: operator.stateful,
         ..Step::default()
     }
 }
