@@ -56,6 +56,18 @@ bool stand_in_fail_after(long successes) {
     return std::exchange(state.fail_in, successes) >= 0;
 }
 
+// Runs a function at the start of the next call with this name, while other threads' calls go on.
+void stand_in_before(const char *name, void (*function)(void *), void *argument) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    state.preludes[name] = [=] { function(argument); };
+}
+
+// Says whether peers are refused access to mapped pages, as they are once a device has too many.
+void stand_in_refuse_peers(bool refuses) {
+    std::lock_guard<std::mutex> lock(state.mutex);
+    state.refuses_peers = refuses;
+}
+
 // A kernel has touched a bad address, and from now on everything fails.
 void stand_in_fault() {
     std::lock_guard<std::mutex> lock(state.mutex);

@@ -235,6 +235,8 @@ CUresult cuMemUnmap(CUdeviceptr start, size_t size) {
 
 CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *access, size_t count) {
     FALLIBLE_CALL;
+    auto is_peer = [](const CUmemAccessDesc &each) { return each.location.id != current()->device; };
+    if (state.refuses_peers && std::any_of(access, access + count, is_peer)) return CUDA_ERROR_TOO_MANY_PEERS;
     for_whole_mappings(start, size, [&](auto mapping) {
         for (const CUmemAccessDesc *each = access; each < access + count; each++) {
             int device = each->location.id, owner = mapping->second.memory->device;

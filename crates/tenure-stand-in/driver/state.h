@@ -99,7 +99,10 @@ struct State {
     // What every call answers after a fault, or at exit.
     CUresult broken = CUDA_SUCCESS;
     long fail_in = -1;
+    bool refuses_peers = false;
     std::map<std::string, long> calls;
+    // What runs before the next call of a function.
+    std::map<std::string, std::function<void()>> preludes;
 
     std::map<int, CUcontext> primary;
     std::map<uintptr_t, std::shared_ptr<Queue>> streams;
@@ -137,10 +140,15 @@ static std::mutex &checked_mutex() {
     return state.mutex;
 }
 
+static void note_call(const char *name) {
+    state.calls[name]++;
+    if (auto prelude = state.preludes.extract(name)) state.mutex.unlock(), prelude.mapped()(), state.mutex.lock();
+}
+
 // Begins a call that works even after a fault.
-#define ENTER                                   \
+#define ENTER                                          \
     std::lock_guard<std::mutex> lock(checked_mutex()); \
-    state.calls[__func__]++
+    note_call(__func__)
 
 // Begins a call that gives something up or waits. It fails only after a fault.
 #define CALL \

@@ -26,7 +26,7 @@ use crate::{Place, Stream};
 
 /// A source of memory regions.
 ///
-/// A pool calls its back end while locked, so the back end must not call that pool.
+/// A pool may call its back end while locked, so the back end must not call that pool.
 ///
 /// # Safety
 /// - A region has the layout that was asked for, and overlaps no other that is not yet released.
@@ -90,6 +90,13 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// refuse to allocate, and never call their back end.
     fn survives_fork(&self) -> bool {
         self.place() == Place::Host
+    }
+
+    /// An error if a device that could reach the memory is refused. Only the crate's own back ends have this.
+    #[doc(hidden)]
+    fn check_peer(&self, device: u32) -> io::Result<()> {
+        let _ = device;
+        Ok(())
     }
 }
 

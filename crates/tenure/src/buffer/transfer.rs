@@ -98,7 +98,15 @@ impl Stream {
 
     /// Prepares for work on a buffer that several streams change in turn: makes this stream wait for
     /// what is queued on the others that have used the buffer, and [marks](Buffer::mark_used_by) it.
+    /// An error if the stream is a peer's, and the driver refuses it the memory.
     pub fn acquire(&self, buffer: &SharedBuffer) -> Result<()> {
+        if let Some(lease) = buffer.memory.lease() {
+            lease.backend().check_peer(self.timeline().device).map_err(Error::Backend)?;
+        }
+        self.join_users(buffer)
+    }
+
+    fn join_users(&self, buffer: &SharedBuffer) -> Result<()> {
         self.wait_for_users(buffer).map(|()| buffer.mark_used_by(self))
     }
 
@@ -117,7 +125,8 @@ impl Stream {
         if to.address().addr().get().abs_diff(from.address().addr().get()) < to.size() {
             return Err(Error::Mismatch("the buffers of a copy overlap".into()));
         }
-        self.acquire(to).and_then(|()| self.acquire(from))?;
+        // A copy between devices needs no access.
+        self.join_users(to).and_then(|()| self.join_users(from))?;
         // SAFETY: the marks keep both, and the caller sees to the slices.
         unsafe { self.timeline().queue.copy(to.address(), from.address(), to.size(), between) }
             .map_err(Error::Backend)

@@ -8,7 +8,7 @@ use super::page_map::{Block, Holder, Kind, LARGE, PageMap};
 use super::stats::{Stats, Tally};
 use crate::Shortage;
 use crate::space::classes::{Class, GRANULE};
-use crate::space::{Demand, Effort, ExtentId, ListId, Slabs, Space};
+use crate::space::{Demand, Effort, ExtentId, ListId, Placement, Slabs, Space};
 
 /// A request, as a block.
 #[derive(Clone, Copy)]
@@ -50,13 +50,41 @@ impl Central {
         owner: u8,
         effort: Effort,
     ) -> Result<Fresh, Shortage> {
+        self.allocate_with(
+            map,
+            order,
+            owner,
+            #[inline(always)]
+            |space, demand| space.allocate(demand, effort),
+        )
+    }
+
+    /// The extent that an order needs, unless it is for a slot and a slab has room.
+    pub fn demand_of(&self, order: &Order, owner: u8) -> Option<Demand> {
+        match order.kind {
+            Kind::Slot { class, .. } => {
+                (!self.slabs.has_room(class, owner)).then(|| slab_for(class, order.demand))
+            }
+            _ => Some(order.demand),
+        }
+    }
+
+    /// Like [`Central::allocate`], with a function that places that extent.
+    #[inline(always)]
+    pub fn allocate_with(
+        &mut self,
+        map: &PageMap,
+        order: &Order,
+        owner: u8,
+        place: impl FnOnce(&mut Space, &Demand) -> Result<Placement, Shortage>,
+    ) -> Result<Fresh, Shortage> {
         let (block, zeros) = if let Kind::Slot { class, .. } = order.kind {
             if !self.slabs.has_room(class, owner) {
-                self.add_slab(map, class, owner, order.demand, effort)?;
+                self.add_slab(map, class, owner, slab_for(class, order.demand), place)?;
             }
             (self.take_slot(class, owner).ok_or(Shortage::Records)?, 0..0)
         } else {
-            let placement = self.space.allocate(&order.demand, effort)?;
+            let placement = place(&mut self.space, &order.demand)?;
             self.space.set_requested(placement.id, order.requested);
             (Block::of_extent(placement.start, placement.id, owner), placement.zeros)
         };
@@ -89,14 +117,11 @@ impl Central {
         class: Class,
         owner: u8,
         demand: Demand,
-        effort: Effort,
+        place: impl FnOnce(&mut Space, &Demand) -> Result<Placement, Shortage>,
     ) -> Result<(), Shortage> {
-        let (id, size) =
-            (self.slabs.make_room(owner).ok_or(Shortage::Records)?, class.slots() * class.size());
-        let placement = self
-            .space
-            .allocate(&Demand { size, align: GRANULE, zeroed: false, dense: false, ..demand }, effort)?;
-        if map.set_slab(placement.start..placement.start + size, id, class, owner).is_none() {
+        let id = self.slabs.make_room(owner).ok_or(Shortage::Records)?;
+        let placement = place(&mut self.space, &demand)?;
+        if map.set_slab(placement.start..placement.start + demand.size, id, class, owner).is_none() {
             self.free_extent(placement.id, demand.private);
             return Err(Shortage::Records);
         }
@@ -177,7 +202,8 @@ impl Central {
             live_bytes: tally.live_bytes as usize,
             peak_live_bytes: (tally.peak_live_bytes as usize).min(source.peak_committed),
             reserved_bytes: source.committed,
-            peak_reserved_bytes: source.peak_committed,
+            // Pages that are being mapped are not in the peak yet.
+            peak_reserved_bytes: source.peak_committed.max(source.committed),
             cached_bytes: source.committed - tally.live_bytes as usize,
             live_blocks: (tally.allocations - tally.frees) as usize,
             allocations: tally.allocations,
@@ -195,4 +221,8 @@ impl Central {
         let source = self.space.source_mut();
         source.peak_committed = source.committed;
     }
+}
+
+fn slab_for(class: Class, slot: Demand) -> Demand {
+    Demand { size: class.slots() * class.size(), align: GRANULE, zeroed: false, dense: false, ..slot }
 }

@@ -57,7 +57,7 @@ impl Engine {
         let space = Space::new(backend.clone(), config.supply, config.policy)?;
         let allocator = match config.cache_bytes {
             Some(bytes) => Allocator::Cached(Cached::new(space, config.sizing, bytes)),
-            None => Allocator::Ordered(Ordered::new(space, config.sizing, backend.survives_fork())),
+            None => Allocator::Ordered(Ordered::new(space, config.sizing, &*backend)),
         };
         let engine = Arc::new_cyclic(|this| Self {
             config,
@@ -274,14 +274,6 @@ impl Engine {
         }
     }
 
-    /// The same, with every thread's cache emptied.
-    fn drained<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
-        match &self.allocator {
-            Allocator::Cached(cached) => action(&mut cached.drained(&self.map).1),
-            Allocator::Ordered(ordered) => ordered.locked(action),
-        }
-    }
-
     pub fn stats(&self) -> Stats {
         let stats = match &self.allocator {
             Allocator::Cached(cached) => cached.stopped().1.stats(),
@@ -298,10 +290,10 @@ impl Engine {
     }
 
     pub fn trim(&self) {
-        if let Allocator::Ordered(ordered) = &self.allocator {
-            ordered.wait_for_frees(&self.map);
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.drained(&self.map).1.space.trim(),
+            Allocator::Ordered(ordered) => ordered.trim(&self.map),
         }
-        self.drained(|central| central.space.trim());
     }
 
     /// An error with the committed bytes, if a trim leaves more than the limit.
@@ -309,7 +301,10 @@ impl Engine {
         if self.locked(|central| central.space.source().committed) > limit {
             self.trim();
         }
-        self.drained(|central| central.space.set_limit(limit))
+        match &self.allocator {
+            Allocator::Cached(cached) => cached.drained(&self.map).1.space.set_limit(limit),
+            Allocator::Ordered(ordered) => ordered.directly(|central| central.space.set_limit(limit)),
+        }
     }
 
     /// Begins a tick of decay.

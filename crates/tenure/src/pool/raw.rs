@@ -40,6 +40,14 @@ impl Pool {
         self.engine().ordered().map(|ordered| ordered.suspect(main.timeline()))
     }
 
+    /// What a device's or pinned pool has reserved, without taking its lock. It is no part of the stable
+    /// interface.
+    #[doc(hidden)]
+    #[inline]
+    pub fn reserved_bytes(&self) -> Result<usize> {
+        self.engine().ordered().map(|ordered| ordered.reserved_bytes())
+    }
+
     /// Frees a block from [`Pool::allocate_raw`], on any thread. Any other address, a buffer's too, is
     /// an error, is counted in [`Stats::invalid_frees`](crate::Stats::invalid_frees), and changes
     /// nothing else.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::census::Census;
-use super::demand::{Demand, Effort, Placement};
+use super::demand::{Booking, Demand, Effort, Placement, Room};
 use super::extents::{ExtentId, Extents, ListId};
 use super::memory::{Memory, Supply};
-use super::paged::purge;
+use super::paged::{Batch, purge};
 use super::retention::{
     LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit, watch_interval,
 };
@@ -81,17 +81,22 @@ impl Space {
 
     #[inline(always)]
     pub fn allocate(&mut self, demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
-        let mut placement = match self.reuse(demand, effort) {
+        let placement = match self.reuse(demand, effort) {
             Some(placement) => placement,
             None => self.grow(demand, effort)?,
         };
+        Ok(self.admit(placement, demand))
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, mut placement: Placement, demand: &Demand) -> Placement {
         self.retention.note_use(self.used.saturating_sub(demand.cached));
         let (cohort, is_novel) = self.census.enter(demand.size, demand.zeroed);
         self.extents[placement.id].cohort = cohort;
         if is_novel || demand.zeroed && demand.size >= LEAST_FRESH {
             placement.zeros = self.vet(placement.id, demand, placement.zeros);
         }
-        Ok(placement)
+        placement
     }
 
     /// See [`Pages::vet`](super::paged::Pages::vet). Returns the part of the block that is then zero.
@@ -108,13 +113,21 @@ impl Space {
     #[inline(always)]
     fn reuse(&mut self, demand: &Demand, effort: Effort) -> Option<Placement> {
         let Demand { size, align, .. } = *demand;
-        let (id, start) = match demand.private.and_then(|list| self.private_fit(list, demand, effort)) {
-            Some(fit) => fit,
-            None => self.extents.best_fit(self.memory.list_for(size), size, align, TRIES)?,
-        };
+        let (id, start) = self.fit(demand, effort)?;
         let start =
             if self.extents.prefers_end(id) { (self.extents[id].end - size) & !(align - 1) } else { start };
         if self.extents.make_room() { Some(self.take(id, start..start + size)) } else { None }
+    }
+
+    /// A hole for the block, and its start there.
+    #[inline(always)]
+    pub fn fit(&self, demand: &Demand, effort: Effort) -> Option<(ExtentId, usize)> {
+        match demand.private.and_then(|list| self.private_fit(list, demand, effort)) {
+            Some(fit) => Some(fit),
+            None => {
+                self.extents.best_fit(self.memory.list_for(demand.size), demand.size, demand.align, TRIES)
+            }
+        }
     }
 
     #[inline(never)]
@@ -124,7 +137,11 @@ impl Space {
     }
 
     #[cold]
-    fn grow(&mut self, &demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
+    fn grow(&mut self, demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
+        self.make_room(demand, effort).map(|room| self.enter(room, demand.size))
+    }
+
+    fn make_room(&mut self, &demand: &Demand, effort: Effort) -> Result<Room, Shortage> {
         if effort == Effort::Reuse || demand.size > self.limit() - self.used {
             return Err(Shortage::Limit(self.limit()));
         }
@@ -135,14 +152,71 @@ impl Space {
         if effort == Effort::LastResort
             && let Some((id, start)) = self.idle_lists().find_map(any_fit)
         {
-            return Ok(self.take(id, start..start + demand.size));
+            return Ok(Room { id, start, is_fresh: false });
         }
         self.heed_address_limit();
         let pressure = self.pressure(demand.size, demand.private, effort);
-        let room = self.memory.grow(&mut self.extents, &mut self.retention, demand, pressure)?;
-        let placement = self.take(room.id, room.start..room.start + demand.size);
+        self.memory.grow(&mut self.extents, &mut self.retention, demand, pressure)
+    }
+
+    fn enter(&mut self, room: Room, size: usize) -> Placement {
+        let placement = self.take(room.id, room.start..room.start + size);
         self.extents[room.id].needs_review = room.is_fresh;
-        Ok(placement)
+        placement
+    }
+
+    /// Grows for a block that no hole fits, while calls are deferred. No other block can get the new pages
+    /// until the booking is released.
+    pub fn book(&mut self, demand: &Demand, effort: Effort) -> Result<Booking, Shortage> {
+        let room = self.make_room(demand, effort)?;
+        let block = room.start..room.start + demand.size;
+        let held = self.memory.pages().map_or(block.clone(), |pages| pages.with_unmapped(block));
+        let is_private = Some(self.extents[room.id].list) == demand.private;
+        self.used += held.len();
+        self.extents.split(room.id, held);
+        Ok(Booking { room, is_private })
+    }
+
+    /// Frees a booked room. `private` is the list that now stands for the one that it was booked from.
+    pub fn release(&mut self, Booking { room, is_private }: Booking, private: Option<ListId>) -> Room {
+        let extent = &self.extents[room.id];
+        self.used -= extent.len();
+        self.extents
+            .coalesce(room.id, private.filter(|_| is_private).unwrap_or(self.memory.idle_list(extent)));
+        room
+    }
+
+    /// Places the block that a room was booked for, right after its release.
+    pub fn occupy(&mut self, room: Room, demand: &Demand) -> Result<Placement, Shortage> {
+        let placement = self.extents.make_room().then(|| self.enter(room, demand.size));
+        placement.map(|placement| self.admit(placement, demand)).ok_or(Shortage::Records)
+    }
+
+    /// Says whether calls that map or unmap pages wait for [`Space::take_batch`]. Returns whether they did.
+    /// While they do, the space grows only through [`Space::book`].
+    pub fn defer_calls(&mut self, defers: bool) -> bool {
+        self.memory.pages().is_some_and(|pages| pages.defer_calls(defers))
+    }
+
+    pub fn defers_calls(&self) -> bool {
+        matches!(&self.memory, Memory::Paged(pages) if pages.defers_calls())
+    }
+
+    /// Whether a batch is out.
+    #[inline]
+    pub fn is_mapping(&self) -> bool {
+        matches!(&self.memory, Memory::Paged(pages) if pages.is_mapping())
+    }
+
+    /// `None` if no call is due, or a batch is out.
+    #[inline]
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.memory.pages()?.take_batch()
+    }
+
+    /// False if it failed, and has been undone from there on. Its booking must have been released.
+    pub fn finish_batch(&mut self, batch: Batch) -> bool {
+        self.memory.pages().is_some_and(|pages| pages.finish_batch(&mut self.extents, batch))
     }
 
     fn pressure(&self, size: usize, private: Option<ListId>, effort: Effort) -> Pressure {

@@ -38,9 +38,17 @@ pub(crate) struct Placement {
 }
 
 /// A free extent that holds a block's addresses, all committed.
-pub(super) struct Room {
+pub(crate) struct Room {
     pub id: ExtentId,
     pub start: usize,
     /// Some of its pages are new.
     pub is_fresh: bool,
+}
+
+/// A room that counts as used while its pages are being mapped.
+#[must_use]
+pub(crate) struct Booking {
+    pub(super) room: Room,
+    /// It came from a private list.
+    pub(super) is_private: bool,
 }

@@ -19,7 +19,7 @@ mod tests;
 
 pub(crate) use allocator::Space;
 pub(crate) use annex::Annex;
-pub(crate) use demand::{Demand, Effort};
+pub(crate) use demand::{Demand, Effort, Placement};
 pub(crate) use extents::{Extent, ExtentId, ID_BITS, ListId};
 pub(crate) use memory::Supply;
 pub(crate) use retention::{DECAY_TICKS, Policy, is_worth_a_thread};

@@ -1,7 +1,8 @@
 //! A space's calls to its back end, counted.
 //!
 //! The `SAFETY` of each rests on the extents: they cover exactly the regions, a decommitted extent has
-//! no memory, any other has, and nothing uses a free one.
+//! no memory, any other has, and nothing uses a free one. Calls from a backlog are made in their order, and
+//! no block gets memory that they are still to map.
 #![allow(unsafe_code, clippy::unit_arg)]
 
 use std::alloc::Layout;
@@ -62,6 +63,20 @@ impl Source {
             moves: 0,
             moved_bytes: 0,
         }
+    }
+
+    /// One that can make calls while this one is in use, from a state with so many committed bytes.
+    pub(super) fn branch(&self, committed: usize) -> Self {
+        Self { abandoned: self.abandoned, committed, ..Self::new(self.backend.clone()) }
+    }
+
+    /// Counts the calls that a branch has made.
+    pub(super) fn merge(&mut self, branch: &Self) {
+        self.peak_committed = self.peak_committed.max(branch.peak_committed);
+        self.acquires += branch.acquires;
+        self.releases += branch.releases;
+        self.moves += branch.moves;
+        self.moved_bytes += branch.moved_bytes;
     }
 
     pub fn abandon(&mut self) {

@@ -40,8 +40,8 @@ impl Device {
         slot.get_or_try_init(|| {
             let device: &Self = Box::leak(Box::new(Self::new(driver, number).map_err(Error::Backend)?));
             for other in Self::opened() {
-                other.admit(device);
-                device.admit(other);
+                // A peer that is refused now gets its error when it needs the memory.
+                let _ = (other.admit(device, false), device.admit(other, false));
             }
             Ok(device)
         })
@@ -72,14 +72,22 @@ impl Device {
     }
 
     /// Lets another device's kernels reach this one's pages, where the hardware can. Enabling peer
-    /// access between contexts, as frameworks do, does not cover mapped pages.
-    fn admit(&self, peer: &Self) {
+    /// access between contexts, as frameworks do, does not cover mapped pages. False where it cannot.
+    pub fn admit(&self, peer: &Self, needs: bool) -> io::Result<bool> {
+        let driver = self.context.driver()?;
         // SAFETY: both devices exist.
-        let can_reach =
-            |driver: &Driver| unsafe { query!(driver, cuDeviceCanAccessPeer(peer.handle, self.handle)) };
-        if let (Some(pages), Ok(1)) = (&self.pages, self.context.driver().and_then(can_reach)) {
-            pages.admit(peer.handle);
+        if unsafe { query!(driver, cuDeviceCanAccessPeer(peer.handle, self.handle)) }? == 0 {
+            return Ok(false);
         }
+        let refused = |error: io::Error| {
+            let (own, peer) = (self.number, peer.number);
+            io::Error::new(error.kind(), format!("device {peer} is refused access to device {own}: {error}"))
+        };
+        self.pages
+            .iter()
+            .try_for_each(|pages| pages.admit(peer.handle, needs))
+            .map_err(refused)
+            .map(|()| true)
     }
 }
 

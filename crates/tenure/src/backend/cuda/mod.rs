@@ -83,6 +83,17 @@ impl Cuda {
         unsafe { query!(driver, cuMemGetInfo_v2(&mut 0)) }.map_err(Error::Backend)
     }
 
+    /// Makes sure that another device's kernels can reach this one's pages. From then on, an allocation fails
+    /// rather than map a page that they cannot. Memory [without paging](Cuda::without_paging) needs
+    /// `cuCtxEnablePeerAccess` instead.
+    pub fn enable_peer_access(&self, peer: u32) -> Result<()> {
+        let own = self.device.number;
+        if peer == own || self.device.admit(Device::open(peer)?, true).map_err(Error::Backend)? {
+            return Ok(());
+        }
+        Err(Error::Mismatch(format!("device {peer} is no peer of device {own}")))
+    }
+
     /// A new stream, which does not wait for the default one.
     pub fn stream(&self) -> Result<Stream> {
         stream::create(self.device).map_err(Error::Backend)
@@ -170,6 +181,12 @@ unsafe impl Backend for Cuda {
     /// The legacy default stream.
     fn default_stream(&self) -> Option<&Stream> {
         Some(&self.device.default_stream)
+    }
+
+    fn check_peer(&self, device: u32) -> io::Result<()> {
+        let peer =
+            Device::opened().find(|peer| self.paged && peer.number == device && device != self.device.number);
+        peer.map_or(Ok(()), |peer| self.device.admit(peer, true).map(drop))
     }
 }
 

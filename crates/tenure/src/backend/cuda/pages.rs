@@ -26,8 +26,10 @@ pub(super) struct Pages {
 
 struct Table {
     mapped: BTreeMap<CUdeviceptr, Mapping>,
-    /// The device itself, then its peers.
+    /// The devices that reach every page. The first `needed` must: the device itself, and the peers that
+    /// have asked.
     access: Vec<CUmemAccessDesc>,
+    needed: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -59,21 +61,28 @@ impl Pages {
         let granularity: usize = unsafe {
             query!(driver, cuMemGetAllocationGranularity(&properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM))
         }?;
-        let table = Mutex::new(Table { mapped: BTreeMap::new(), access: vec![access(device)] });
+        let table = Mutex::new(Table { mapped: BTreeMap::new(), access: vec![access(device)], needed: 1 });
         Ok(Self { context, properties, page: granularity.max(LEAST_PAGE), table })
     }
 
-    /// Lets a peer reach every page, now and later. A peer that the driver refuses is left out.
-    pub fn admit(&self, peer: CUdevice) {
-        let Ok(driver) = self.context.enter() else { return };
-        let mut table = lock(&self.table);
-        // SAFETY: the range is mapped.
-        let admit = |(&at, it): (_, &Mapping)| unsafe {
-            call!(driver, cuMemSetAccess(at, it.bytes, &access(peer), 1))
-        };
-        if table.mapped.iter().try_for_each(admit).is_ok() {
+    /// Lets a peer reach every page. If it `needs` to, no later page is mapped without it. Else it is left
+    /// out once the driver refuses it one, until it is admitted again.
+    pub fn admit(&self, peer: CUdevice, needs: bool) -> io::Result<()> {
+        let driver = self.context.enter()?;
+        let table = &mut *lock(&self.table);
+        let place = table.access.iter().position(|it| it.location.id == peer).unwrap_or(table.access.len());
+        if place == table.access.len() {
+            for (&at, mapping) in &table.mapped {
+                // SAFETY: the range is mapped.
+                unsafe { call!(driver, cuMemSetAccess(at, mapping.bytes, &access(peer), 1)) }?;
+            }
             table.access.push(access(peer));
         }
+        if needs && place >= table.needed {
+            table.access.swap(place, table.needed);
+            table.needed += 1;
+        }
+        Ok(())
     }
 
     fn each(&self, at: NonNull<u8>, bytes: usize) -> impl Iterator<Item = CUdeviceptr> + Clone {
@@ -114,16 +123,19 @@ impl Table {
 
     /// # Safety
     /// The range is mapped.
-    unsafe fn allow_access(&self, driver: &Driver, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
+    unsafe fn allow_access(&mut self, driver: &Driver, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
         // SAFETY: as the caller says.
         let allow = |devices: &[CUmemAccessDesc]| unsafe {
             call!(driver, cuMemSetAccess(address(at), bytes, devices.as_ptr(), devices.len()))
         };
-        allow(&self.access).or_else(|error| {
-            let (own, peers @ [_, ..]) = self.access.split_at(1) else { return Err(error) };
-            // A device has only so many peers. The pages are of use without those that are refused.
-            allow(own).map(|()| peers.chunks(1).for_each(|peer| drop(allow(peer))))
-        })
+        let outcome = allow(&self.access);
+        if outcome.is_ok() || self.needed == self.access.len() {
+            return outcome;
+        }
+        // A device has only so many peers. The pages are of use without those that have not asked.
+        allow(&self.access[..self.needed])?;
+        self.access.extract_if(self.needed.., |peer| allow(&[*peer]).is_err()).for_each(drop);
+        Ok(())
     }
 }
 

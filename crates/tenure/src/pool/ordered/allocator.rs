@@ -1,8 +1,12 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::mapping;
 use super::search::Search;
 use super::state::{self, State};
 use super::streams::{MAX_STREAMS, StreamId};
+use crate::backend::Backend;
 use crate::pool::central::{Central, Fresh, Order};
 use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
@@ -17,13 +21,39 @@ use crate::{Error, Result, Shortage};
 pub(in crate::pool) struct Ordered {
     state: Lock<State>,
     sizing: Sizing,
+    /// The committed bytes, for those who do not take the lock.
+    reserved: AtomicUsize,
     /// The only process that may use the memory, unless children inherit it.
     process: Option<Process>,
 }
 
 impl Ordered {
-    pub fn new(space: Space, sizing: Sizing, survives_fork: bool) -> Self {
-        Self { state: Lock::new(State::new(space)), sizing, process: (!survives_fork).then(Process::current) }
+    pub fn new(mut space: Space, sizing: Sizing, backend: &dyn Backend) -> Self {
+        space.defer_calls(!backend.place().is_host_visible());
+        let process = (!backend.survives_fork()).then(Process::current);
+        Self { state: Lock::new(State::new(space)), sizing, reserved: 0.into(), process }
+    }
+
+    /// Runs an action under the lock, and then the calls to the back end that it has left.
+    #[inline]
+    fn with_state<R>(&self, action: impl FnOnce(&mut Guard<'_, State>) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = action(&mut state);
+        self.catch_up(&mut state);
+        result
+    }
+
+    #[inline]
+    fn catch_up(&self, state: &mut Guard<'_, State>) {
+        mapping::catch_up(state);
+        if !state.central.space.is_mapping() {
+            self.reserved.store(state.central.space.source().committed, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn reserved_bytes(&self) -> usize {
+        self.reserved.load(Relaxed)
     }
 
     /// An error in a child process that did not inherit the memory.
@@ -40,15 +70,16 @@ impl Ordered {
         timeline: Option<&Arc<Timeline>>,
     ) -> Result<Result<Fresh, Shortage>> {
         self.check_inherited()?;
-        let mut state = self.state.lock();
-        let stream = timeline.map(|timeline| enter(&mut state, map, timeline)).transpose()?;
-        let found = Search { state: &mut state, map, order, stream }.run();
-        match (&found, stream) {
-            (Ok(_), _) => state.leases.count += order.holder as isize,
-            (Err(_), Some(stream)) => state.streams.leave(stream),
-            (Err(_), None) => {}
-        }
-        Ok(found)
+        self.with_state(|state| {
+            let stream = timeline.map(|timeline| enter(state, map, timeline)).transpose()?;
+            let found = Search { state, map, order, stream }.run();
+            match (&found, stream) {
+                (Ok(_), _) => state.leases.count += order.holder as isize,
+                (Err(_), Some(stream)) => state.streams.leave(stream),
+                (Err(_), None) => {}
+            }
+            Ok(found)
+        })
     }
 
     /// Frees a claimed block.
@@ -60,6 +91,7 @@ impl Ordered {
         state.central.tally.freed(requested);
         if is_inherited {
             state.free(map, block, requested);
+            self.catch_up(&mut state);
         }
         Parting { is_orphaned: state.leases.end(holder as isize), _lock: state.leave() }
     }
@@ -67,11 +99,12 @@ impl Ordered {
     /// See [`Central::resize`]. A block that streams may be using keeps its size.
     pub fn resize(&self, claimed: (Block, Kind), bytes: usize, keep: usize) -> Option<(Kind, usize)> {
         self.check_inherited().ok()?;
-        let mut state = self.state.lock();
-        if state.uses.contains_key(&claimed.0.start) || StreamId::of_owner(claimed.0.owner()).is_some() {
+        if StreamId::of_owner(claimed.0.owner()).is_some()
+            || self.state.lock().uses.contains_key(&claimed.0.start)
+        {
             return None;
         }
-        state.central.resize(claimed, bytes, keep, &self.sizing)
+        self.directly(|central| central.resize(claimed, bytes, keep, &self.sizing))
     }
 
     /// Notes that a stream uses the live block at an address.
@@ -96,23 +129,38 @@ impl Ordered {
         *marks = uses;
     }
 
-    /// Waits, unlocked, until what has been freed so far is idle.
-    pub fn wait_for_frees(&self, map: &PageMap) {
-        if self.check_inherited().is_ok() {
-            state::drain(&mut self.state.lock(), map);
-        }
+    /// Waits, unlocked, until what has been freed so far is idle, and then until it is released.
+    pub fn trim(&self, map: &PageMap) {
+        self.with_state(|state| {
+            if self.check_inherited().is_ok() {
+                state::drain(state, map);
+            }
+            state.central.space.trim();
+            mapping::settle(state);
+        });
     }
 
     /// Begins a tick of decay.
     pub fn tick(&self, map: &PageMap) {
-        let state = &mut *self.state.lock();
-        state.complete_frees(map);
-        state.central.space.tick();
-        state.streams.tick(&mut state.central.space);
+        self.with_state(|state| {
+            state.complete_frees(map);
+            let State { central, streams, .. } = &mut **state;
+            central.space.tick();
+            streams.tick(&mut central.space);
+        });
     }
 
+    /// The action must commit no memory.
     pub fn locked<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
-        action(&mut self.state.lock().central)
+        self.with_state(|state| action(&mut state.central))
+    }
+
+    /// See [`mapping::directly`].
+    pub fn directly<R>(&self, action: impl FnOnce(&mut Central) -> R) -> R {
+        self.with_state(|state| {
+            mapping::settle(state);
+            mapping::directly(&mut state.central, action)
+        })
     }
 
     pub fn stats(&self) -> Stats {
@@ -122,16 +170,19 @@ impl Ordered {
 
     /// Marks the pool as orphaned, and tells `adopt` how many leases there are before any can end.
     pub fn orphan(&self, adopt: impl FnOnce(isize)) {
-        let mut state = self.state.lock();
-        let leases = state.leases.orphan();
-        adopt(leases);
-        if leases > 0 {
-            state.central.space.trim();
-        }
+        self.with_state(|state| {
+            let leases = state.leases.orphan();
+            adopt(leases);
+            if leases > 0 {
+                state.central.space.trim();
+            }
+        });
     }
 
     pub fn freeze(&self) {
-        self.state.hold();
+        let mut state = self.state.lock();
+        mapping::await_turn(&mut state);
+        state.suspend();
     }
 
     pub fn thaw(&self, side: Side) {

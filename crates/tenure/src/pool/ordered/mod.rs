@@ -6,6 +6,7 @@
 
 mod allocator;
 mod deferred;
+mod mapping;
 mod search;
 mod state;
 mod streams;

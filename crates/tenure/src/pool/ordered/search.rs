@@ -1,5 +1,6 @@
 //! One request's way through ever more costly sources of memory.
 
+use super::mapping;
 use super::state::{self, State};
 use super::streams::StreamId;
 use crate::Shortage;
@@ -49,14 +50,69 @@ impl Search<'_, '_> {
     }
 
     fn attempt(&mut self, effort: Effort) -> Found {
-        let (preferred, owner) =
-            (Order { demand: self.preferred_demand(), ..self.order }, StreamId::owner(self.stream));
-        match self.state.central.allocate(self.map, &preferred, owner, effort) {
-            Err(_) if effort == Effort::LastResort && preferred.demand.align > self.order.demand.align => {
-                let plain = Order { demand: self.demand(), ..self.order };
-                self.state.central.allocate(self.map, &plain, owner, effort)
+        match self.place(Self::preferred_demand, effort) {
+            Err(_)
+                if effort == Effort::LastResort
+                    && self.preferred_demand().align > self.order.demand.align =>
+            {
+                self.place(Self::demand, effort)
             }
             found => found,
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, demand: fn(&Self) -> Demand, effort: Effort) -> Found {
+        let owner = StreamId::owner(self.stream);
+        if effort == Effort::Reuse {
+            let order = Order { demand: demand(self), ..self.order };
+            return self.state.central.allocate(self.map, &order, owner, effort);
+        }
+        mapping::settle(self.state);
+        if let Some(found) = self.grow_unlocked(demand, effort) {
+            return found;
+        }
+        mapping::settle(self.state);
+        let order = Order { demand: demand(self), ..self.order };
+        mapping::directly(&mut self.state.central, |central| {
+            central.allocate(self.map, &order, owner, effort)
+        })
+    }
+
+    /// `None` if that is not needed, or did not work. A second try under the lock then deals with each
+    /// failure as it comes.
+    #[cold]
+    fn grow_unlocked(&mut self, demand: fn(&Self) -> Demand, effort: Effort) -> Option<Found> {
+        let (order, owner) = (Order { demand: demand(self), ..self.order }, StreamId::owner(self.stream));
+        let extent = self.state.central.demand_of(&order, owner)?;
+        let space = &mut self.state.central.space;
+        if !space.defers_calls() || space.fit(&extent, effort).is_some() {
+            return None;
+        }
+        let (booking, mut batch) = (space.book(&extent, effort), space.take_batch());
+        match &mut batch {
+            // Nothing keeps other threads from these pages.
+            Some(batch) if booking.is_err() && batch.adds_memory() => batch.run(),
+            Some(batch) => self.state.unlocked(|| batch.run()),
+            None => {}
+        }
+        let order = Order { demand: demand(self), ..self.order };
+        let State { central, streams, .. } = &mut **self.state;
+        let room = booking.map(|booking| central.space.release(booking, order.demand.private));
+        if let Some(stream) = self.stream.filter(|_| order.demand.private != extent.private) {
+            // Its list was sealed meanwhile, and took along what this memory waits for.
+            streams.note_suspects(stream);
+        }
+        if !batch.is_none_or(|batch| central.space.finish_batch(batch)) {
+            return None;
+        }
+        match room {
+            Ok(room) => {
+                Some(central.allocate_with(self.map, &order, owner, |space, it| space.occupy(room, it)))
+            }
+            // Addresses that were short may have been given back since.
+            Err(_) if effort == Effort::LastResort => None,
+            Err(shortage) => Some(Err(shortage)),
         }
     }
 

@@ -136,14 +136,12 @@ impl Streams {
     pub fn note_suspects(&mut self, stream: StreamId) {
         let own = self.fence(stream).timeline.id;
         let Some(main) = self.main.as_ref().filter(|main| main.id != own) else { return };
+        let mut suspects = std::mem::take(&mut self.members[usize::from(stream.0)].suspects);
         let others = self.members.iter().filter(|it| !it.is_sealed).map(|it| &it.fence.timeline);
-        let others = others.filter(|it| it.id != own && it.id != main.id && !it.is_transient);
-        let newest: Vec<_> = others.chain([main]).map(Timeline::fence).collect();
-        let suspects = &mut self.member_mut(stream).suspects;
-        suspects.retain(|old| {
-            !old.is_known_done() && newest.iter().all(|new| new.timeline.id != old.timeline.id)
-        });
-        suspects.extend(newest);
+        let others = others.filter(|it| it.id != own && it.id != main.id && !it.is_transient).chain([main]);
+        suspects.retain(|old| !old.is_known_done() && others.clone().all(|new| new.id != old.timeline.id));
+        suspects.extend(others.map(Timeline::fence));
+        self.member_mut(stream).suspects = suspects;
     }
 
     /// The streams whose lists have memory.

@@ -194,7 +194,7 @@ impl Growth<'_> {
             };
             // A mapping of several pages is released instead, which costs no more.
             let can_move = !self.pages.pieces.overlap(&pages);
-            let moved = if can_move { self.pages.source.move_pages(pages.clone(), piece.start) } else { 0 };
+            let moved = if can_move { self.pages.move_pages(pages.clone(), piece.start) } else { 0 };
             self.retention.note_churn(pages.len());
             target.to_move = target.to_move.saturating_sub(pages.len());
             if moved > 0 {
@@ -260,11 +260,8 @@ impl Growth<'_> {
 
     fn map(&mut self, range: Range<usize>, is_huge: bool) -> io::Result<()> {
         let wanted = self.pages.source.committed + range.len();
-        let outcome = if self.pages.maps_pieces(range.len(), &self.retention.policy) {
-            self.pages.commit_pieces(range)
-        } else {
-            self.pages.source.commit(range, !is_huge)
-        };
+        let in_pieces = self.pages.maps_pieces(range.len(), &self.retention.policy);
+        let outcome = self.pages.commit(range, in_pieces, !is_huge);
         match &outcome {
             Ok(()) => self.pages.pieces.note_growth(wanted),
             Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {

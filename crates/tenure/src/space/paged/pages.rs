@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use super::backlog::{Backlog, Batch, Call};
 use super::density::{Backing, Density, HugePages};
 use super::pieces::Pieces;
 use super::reservations::{PageUse, Reservations, Rest};
@@ -24,6 +25,7 @@ pub(in crate::space) struct Pages {
     pub(super) reservations: Reservations,
     pub(super) pieces: Pieces,
     pub(super) huge_pages: HugePages,
+    backlog: Backlog,
     /// Some idle page may not have been offered yet.
     has_unoffered: bool,
 }
@@ -37,8 +39,8 @@ impl Pages {
             Some(_) => HugePages::Earned(Density::default()),
         };
         let reservations = Reservations::new(geometry.page);
-        let (epoch, pieces) = Default::default();
-        Self { source, geometry, epoch, reservations, pieces, huge_pages, has_unoffered: false }
+        let (epoch, pieces, backlog) = Default::default();
+        Self { source, geometry, epoch, reservations, pieces, huge_pages, backlog, has_unoffered: false }
     }
 
     /// Notes that a range of a reservation was in use until now.
@@ -170,21 +172,46 @@ impl Pages {
             && self.pieces.have_room(self.source.committed + bytes, policy.limit)
     }
 
-    /// Commits whole pages in a few large mappings.
-    pub fn commit_pieces(&mut self, range: Range<usize>) -> io::Result<()> {
-        let size = Pieces::size_for(range.len(), self.geometry.page);
-        self.source.commit_pieces(range.clone(), size)?;
-        self.pieces.add(range, size, self.geometry.page);
+    /// With `in_pieces`, the range is whole pages, and gets a few large mappings.
+    pub fn commit(&mut self, range: Range<usize>, in_pieces: bool, sparse: bool) -> io::Result<()> {
+        let piece_size = in_pieces.then(|| Pieces::size_for(range.len(), self.geometry.page));
+        if self.backlog.is_open {
+            debug_assert!(!self.backlog.is_running);
+            self.source.committed += range.len();
+            self.backlog.calls.push(Call::Commit { range: range.clone(), piece_size });
+        } else if let Some(size) = piece_size {
+            self.source.commit_pieces(range.clone(), size)?;
+        } else {
+            self.source.commit(range.clone(), sparse)?;
+        }
+        piece_size.into_iter().for_each(|size| self.pieces.add(range.clone(), size, self.geometry.page));
         Ok(())
+    }
+
+    /// Returns the bytes that moved.
+    pub fn move_pages(&mut self, from: Range<usize>, to: usize) -> usize {
+        if !self.backlog.is_open {
+            return self.source.move_pages(from, to);
+        }
+        self.backlog.calls.push(Call::Move { from: from.clone(), to });
+        from.len()
     }
 
     /// Decommits a part of an idle extent, which keeps the id. False if that failed.
     pub fn decommit(&mut self, extents: &mut Extents, id: ExtentId, part: Range<usize>) -> bool {
-        let is_done = extents.make_room() && self.source.decommit(part.clone()).is_ok();
-        if is_done {
-            self.note_decommit(extents, id, part);
+        if !extents.make_room() {
+            return false;
         }
-        is_done
+        if self.backlog.is_open {
+            self.source.committed -= part.len();
+            self.backlog
+                .calls
+                .push(Call::Decommit { range: part.clone(), pieces: self.pieces.within(part.clone()) });
+        } else if self.source.decommit(part.clone()).is_err() {
+            return false;
+        }
+        self.note_decommit(extents, id, part);
+        true
     }
 
     /// Notes that a part of an idle extent has lost its memory. Needs room for records.
@@ -195,7 +222,76 @@ impl Pages {
     }
 
     pub fn unreserve_empty(&mut self, extents: &mut Extents) {
-        self.reservations.remove_empty(extents, &mut self.source);
+        if self.backlog.is_settled() {
+            self.reservations.remove_empty(extents, &mut self.source);
+        }
+    }
+
+    /// Says whether calls wait in the [backlog](super::backlog), which is settled. Returns whether they did.
+    /// They never do for parts of pages, which a back end is told of as they become whole.
+    pub fn defer_calls(&mut self, defers: bool) -> bool {
+        debug_assert!(self.backlog.is_settled());
+        std::mem::replace(&mut self.backlog.is_open, defers && self.geometry.base_page == self.geometry.page)
+    }
+
+    pub fn defers_calls(&self) -> bool {
+        self.backlog.is_open
+    }
+
+    pub fn is_mapping(&self) -> bool {
+        self.backlog.is_running
+    }
+
+    /// The least range that has `block` and all that the backlog will map.
+    pub fn with_unmapped(&self, block: Range<usize>) -> Range<usize> {
+        let targets = self.backlog.calls.iter().filter_map(Call::target);
+        targets.fold(block, |all, target| all.start.min(target.start)..all.end.max(target.end))
+    }
+
+    #[inline]
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.backlog.take(&self.source)
+    }
+
+    /// False if some of its calls were not made. What they would have mapped must be free.
+    pub fn finish_batch(&mut self, extents: &mut Extents, Batch { calls, source }: Batch) -> bool {
+        self.source.merge(&source);
+        calls.iter().rev().for_each(|call| self.undo(extents, call));
+        self.backlog.is_running = false;
+        self.unreserve_empty(extents);
+        calls.is_empty()
+    }
+
+    #[cold]
+    fn undo(&mut self, extents: &mut Extents, call: &Call) {
+        if let Some(target) = call.target() {
+            self.pieces.remove(target.clone());
+            self.relist(extents, &target, ListId::DECOMMITTED);
+        }
+        match call {
+            Call::Commit { range, .. } => self.source.committed -= range.len(),
+            Call::Decommit { range, pieces } => {
+                self.source.committed += range.len();
+                self.relist(extents, range, ListId::IDLE);
+                pieces
+                    .iter()
+                    .for_each(|piece| self.pieces.add(piece.clone(), piece.len(), self.geometry.page));
+            }
+            Call::Move { from, .. } => self.relist(extents, from, ListId::IDLE),
+        }
+    }
+
+    /// Moves free addresses to a list, whichever extents they lie in by now.
+    fn relist(&mut self, extents: &mut Extents, range: &Range<usize>, list: ListId) {
+        for id in extents.ids() {
+            let part = overlap(&extents[id].range(), range);
+            if !part.is_empty() && extents[id].list != list {
+                extents.transfer(id, part, list);
+                if list == ListId::DECOMMITTED {
+                    self.reservations.note_gap(extents, id);
+                }
+            }
+        }
     }
 
     /// Says whether a child process inherits the idle pages. If it did, they would be copy-on-write

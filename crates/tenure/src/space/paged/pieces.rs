@@ -64,6 +64,11 @@ impl Pieces {
         }
     }
 
+    /// Those in a range of whole mappings.
+    pub fn within(&self, range: Range<usize>) -> Vec<Range<usize>> {
+        self.all.range(range).map(|(&start, &end)| start..end).collect()
+    }
+
     pub fn remove(&mut self, range: Range<usize>) {
         if self.overlap(&range) {
             self.bytes -=

@@ -1,6 +1,6 @@
 //! One thread's waits, trims and shortages do no harm to another's calls or captures.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,14 +21,21 @@ struct Gate {
 
 impl Gate {
     fn on(stream: &Stream) -> &'static Self {
+        Self::new("cuLaunchHostFunc", stream.handle().addr())
+    }
+
+    /// Stalls the next call of one of the driver's functions instead.
+    fn before(function: &CStr) -> &'static Self {
+        Self::new("stand_in_before", function.as_ptr().expose_provenance())
+    }
+
+    fn new(function: &str, place: usize) -> &'static Self {
         extern "C" fn pass(gate: &Gate) {
             gate.has_waiter.store(true, SeqCst);
             eventually(|| gate.is_open.load(SeqCst));
         }
         let gate: &Self = Box::leak(Box::default());
-        let arguments =
-            [stream.handle().addr(), (pass as *const ()).addr(), ptr::from_ref(gate).expose_provenance()];
-        succeed("cuLaunchHostFunc", arguments);
+        call(function, [place, (pass as *const ()).addr(), ptr::from_ref(gate).expose_provenance()]);
         gate
     }
 
@@ -69,6 +76,69 @@ fn a_thread_that_waits_under_pressure_blocks_no_other() {
                     assert_eq!(pool.stats().live_bytes, 0);
                 },
             );
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_maps_or_unmaps_pages_blocks_no_other() {
+    on_stand_in(&[], || {
+        type Action = fn(&Pool);
+        let grow: Action = |pool| drop(pool.allocate(14 * MIB).unwrap());
+        let actions: [(&CStr, usize, Action); 5] = [
+            (c"cuMemCreate", usize::MAX, grow),
+            (c"cuMemMap", usize::MAX, grow),
+            // At the limit, pages move.
+            (c"cuMemUnmap", 24 * MIB, grow),
+            (c"cuMemUnmap", usize::MAX, Pool::trim),
+            (c"cuMemUnmap", usize::MAX, |pool| pool.set_limit(Some(12 * MIB)).unwrap()),
+        ];
+        for (function, limit, action) in actions {
+            let ([stream], pool) = (streams(), Pool::builder(cuda()).limit(limit).build().unwrap());
+            let [idle, kept, spare] = [8, 2, 2].map(|size| pool.allocate(size * MIB).unwrap());
+            let last = pool.allocate(2 * MIB).unwrap();
+            drop(idle);
+            Gate::before(function).hold(
+                || action(&pool),
+                || {
+                    drop(spare);
+                    for size in [100, MIB] {
+                        let buffer = pool.allocate_on(size, &stream).unwrap();
+                        write(&stream, &buffer, 2);
+                        finish(&stream);
+                    }
+                    assert_eq!(pool.stats().live_bytes, kept.size() + last.size());
+                },
+            );
+            assert_eq!(pool.stats().reserved_bytes, used(0));
+        }
+    });
+}
+
+#[test]
+fn threads_that_grow_trim_and_fail_at_once_get_only_mapped_memory() {
+    on_stand_in(&[("STAND_IN_BYTES", "201326592"), ("STAND_IN_HOLLOW", "1")], || {
+        let builder = Pool::builder(cuda());
+        for builder in [builder.clone(), builder.clone().limit(96 * MIB), builder.cache_limit(8 * MIB)] {
+            let pool = builder.build().unwrap();
+            let churn = |seed| {
+                let (mut random, [stream], mut live) =
+                    (fastrand::Rng::with_seed(seed), streams(), Vec::new());
+                for _ in 0..100 {
+                    match random.u8(..20) {
+                        0 => pool.trim(),
+                        1..9 if !live.is_empty() => drop(live.swap_remove(random.usize(..live.len()))),
+                        _ => {
+                            let size = 40e6f64.powf(random.f64().sqrt().sqrt()) as usize;
+                            live.extend(pool.allocate_on(size, &stream).inspect(|it| write(&stream, it, 1)));
+                        }
+                    }
+                }
+            };
+            scope(|scope| (0..4).for_each(|seed| drop(scope.spawn(move || churn(seed)))));
+            assert_eq!(pool.stats().reserved_bytes, used(0));
+            pool.trim();
+            assert_eq!((pool.stats().reserved_bytes, used(0)), (0, 0));
         }
     });
 }

@@ -130,6 +130,32 @@ fn another_device_than_the_current_uses_its_own_pool_and_context() {
     });
 }
 
+#[test]
+fn a_peer_that_is_refused_gets_an_error_when_it_needs_the_memory() {
+    for is_refused_from_the_start in [true, false] {
+        let case = is_refused_from_the_start.to_string();
+        on_stand_in(&[("CASE", &case)], || {
+            let (pool, refuse) =
+                (Pool::builder(cuda()).build().unwrap(), |on| call("stand_in_refuse_peers", [on]));
+            let _early = pool.allocate(MIB).unwrap();
+            refuse(is_refused_from_the_start.into());
+            let peer = Cuda::new(1).unwrap().stream().unwrap();
+            refuse(1);
+            let buffer = pool.zeroed::<u8>(8 * MIB).unwrap().into_shared();
+            for refusal in [peer.acquire(&buffer), cuda().enable_peer_access(1)] {
+                assert!(refusal.unwrap_err().to_string().contains("device 1 is refused access to device 0"));
+            }
+            assert!(cuda().enable_peer_access(2).unwrap_err().to_string().contains("no peer"));
+
+            refuse(0);
+            peer.acquire(&buffer).unwrap();
+            assert_holds(&peer, &buffer.into_unique().unwrap(), 0);
+            refuse(1);
+            assert!(matches!(out_of_memory(pool.allocate(64 * MIB)).shortage, Shortage::Backend(_)));
+        });
+    }
+}
+
 /// Buffers of each kind, with work pending, that have outlived their pools and their stream.
 fn orphans() -> Vec<Buffer> {
     let [stream, other] = streams();
