@@ -16,7 +16,7 @@ MOST_TIME_RATIO = 1.02
 # These need no kernel, and check their own results.
 CALLS = {
     "reports": ["statistics", "snapshots", "history", "profiler", "workspace"],
-    "pressure": ["exhaustion", "fraction", "caches_give_way"],
+    "pressure": ["exhaustion", "fraction", "caches_give_way", "caches_stay"],
     "routing": [
         "streams",
         "bare_addresses",

@@ -59,3 +59,15 @@ def caches_give_way() -> None:
     ordinary = empty(400 * MIB)
     assert pooled() == ordinary.numel()
     assert torch.cuda.max_memory_reserved() <= 514 * MIB
+
+
+def caches_stay() -> None:
+    """Near the device's size, the pool is not trimmed for a block that the native allocator has cached."""
+    empty(1)
+    pool = torch.cuda.MemPool()
+    leave_free(512 * MIB)
+    for _ in range(3):
+        with torch.cuda.use_mem_pool(pool):
+            empty(200 * MIB)
+        empty(250 * MIB)
+    assert tenure.device_pool().stats().backend_releases == 0

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 import tenure
 
 TENSORS = """
@@ -101,3 +103,45 @@ def test_a_profile_has_the_blocks_of_both_allocators(program, runtime, tmp_path)
         ("theirs", 12 << 20),
     ]
     assert report["refusal"]["place"] == "device 0"
+
+
+def test_a_refused_peer_is_an_error_at_its_first_copy(program, runtime):
+    if "LD_PRELOAD" not in runtime:
+        pytest.skip("it is for the stand-in")
+    source = """
+        import ctypes, torch
+        tensors = [torch.empty(MIB, device=f"cuda:{device}") for device in (0, 1)]
+        ctypes.CDLL("libcuda.so.1").stand_in_refuse_peers(True)
+        tensors = [torch.empty(8 * MIB, device=f"cuda:{device}") for device in (0, 1)]
+        assert "is refused access to device" in raised(RuntimeError, lambda: tensors[0].copy_(tensors[1]))
+    """
+    program(source, "--cuda", env=runtime)
+
+
+def test_device_tensors_do_not_trim_malloc(program, runtime):
+    source = """
+        import torch
+        torch.empty(1, device="cuda")
+        blocks = [b"x" * 50_000 for _ in range(2000)]
+        del blocks[:-1]
+        before = rss()
+        for _ in range(100):
+            torch.empty(MIB, device="cuda")
+        assert rss() > before - 20 * MIB
+    """
+    program(source, "--cuda", env=runtime)
+
+
+def test_a_buffer_keeps_a_device_tensors_memory(program, runtime):
+    source = """
+        import torch
+        tensor = torch.empty(MIB, device="cuda")
+        buffer = tenure.Buffer.from_dlpack(tensor)
+        assert "not resizable" in raised(RuntimeError, lambda: tensor.untyped_storage().resize_(0))
+        tensor.set_()
+        torch.cuda.empty_cache()
+        buffer.fill(b"\\1")
+        del buffer
+        assert torch.cuda.memory_allocated() == 0
+    """
+    program(source, "--cuda", env=runtime)

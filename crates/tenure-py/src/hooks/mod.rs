@@ -64,7 +64,7 @@ impl Framework {
         let allocate = || pool.allocate_raw(options(Request::new(bytes))).map_err(|error| error.to_string());
         let block = limit::within(pool, bytes, bytes, allocate).map_err(|reason| refuse(reason, bytes))?;
         profile::allocated(profile::Place::Host, block.addr().get(), bytes);
-        Ok(self.count(block, bytes))
+        Ok(self.count_on_host(block, bytes))
     }
 
     /// # Safety
@@ -82,20 +82,26 @@ impl Framework {
             || unsafe { pool.reallocate_raw(block.cast(), bytes) }.map_err(|error| error.to_string());
         let resized =
             profile::resizing(block.addr(), bytes, || limit::within(pool, bytes, added, reallocate));
-        Ok(self.count(resized.map_err(|reason| refuse(reason, bytes))?, added))
+        Ok(self.count_on_host(resized.map_err(|reason| refuse(reason, bytes))?, added))
     }
 
     #[inline]
-    pub fn count(&self, block: NonNull<u8>, bytes: usize) -> *mut c_void {
+    fn count_on_host(&self, block: NonNull<u8>, bytes: usize) -> *mut c_void {
+        let before = self.count(bytes);
+        malloc::note_allocation(before, before.wrapping_add(bytes as u64));
+        block.as_ptr().cast()
+    }
+
+    /// Returns the bytes that this thread had allocated before.
+    #[inline]
+    fn count(&self, bytes: usize) -> u64 {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: Cell<Option<usize>> = const { Cell::new(None) });
         let index = STRIPE.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed));
         STRIPE.set(Some(index));
         let stripe = &self.stripes[index % STRIPES];
         stripe.allocations.fetch_add(1, Relaxed);
-        let before = stripe.bytes.fetch_add(bytes as u64, Relaxed);
-        malloc::note_allocation(before, before.wrapping_add(bytes as u64));
-        block.as_ptr().cast()
+        stripe.bytes.fetch_add(bytes as u64, Relaxed)
     }
 
     /// The CUDA plug-in is opt-in, and is mentioned only once it has been tried.

@@ -10,7 +10,7 @@ use super::abi::{CUDAStream, Device, Handle};
 use super::gpu::{Gpu, Totals};
 use super::ledger::rounded;
 use super::native::native;
-use super::{TORCH_CUDA, shortage};
+use super::{TORCH_CUDA, misses, shortage};
 use crate::hooks::throw;
 
 /// A stream as PyTorch names it.
@@ -31,7 +31,7 @@ impl From<CUDAStream> for Named {
 }
 
 /// A block of one byte or more on the current device. It throws if there is none.
-pub fn allocate(gpu: &Gpu, bytes: usize, stream: Named) -> *mut c_void {
+pub fn allocate(gpu: &'static Gpu, bytes: usize, stream: Named) -> *mut c_void {
     let refusal = match from_pool(gpu, bytes, stream) {
         Some(Ok(block)) => return block,
         Some(Err(
@@ -47,8 +47,8 @@ pub fn allocate(gpu: &Gpu, bytes: usize, stream: Named) -> *mut c_void {
         None => None,
     };
     let native = native();
-    native.make_room(gpu, bytes);
     shortage::REFUSAL.set(refusal);
+    let _request = misses::Request::new(gpu, bytes);
     // SAFETY: the stream came from PyTorch.
     unsafe { (native.methods.raw_alloc_with_stream)(native.this, bytes, stream.handle) }
 }
@@ -93,7 +93,8 @@ fn from_pool(gpu: &Gpu, bytes: usize, stream: Named) -> Option<Result<*mut c_voi
 fn take(gpu: &Gpu, pool: &Pool, bytes: usize, stream: &Stream) -> Result<*mut c_void> {
     gpu.share_allowance(pool);
     let (block, totals) = gpu.allocate(pool, bytes, stream)?;
-    let block = TORCH_CUDA.count(block, bytes);
+    let block = block.as_ptr().cast();
+    TORCH_CUDA.count(bytes);
     report(gpu, block, rounded(bytes) as i64, totals);
     Ok(block)
 }

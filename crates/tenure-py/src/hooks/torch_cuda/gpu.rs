@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tenure::backend::Cuda;
-use tenure::{Error, Manager, Place, Pool, Result, Stream};
+use tenure::{Error, Manager, Place, Pool, Result, Stats, Stream};
 
 use super::abi::{DeviceIndex, Handle};
 use super::ledger::{Change, Ledger};
@@ -92,12 +92,19 @@ impl Gpu {
         (pool.backend() as &dyn Any).downcast_ref().ok_or(Error::NoBackend(pool.place()))
     }
 
-    /// With the pool's present figures.
+    /// What the pool has reserved.
+    pub fn pool_bytes(&self) -> usize {
+        self.pool().and_then(|pool| pool.reserved_bytes().ok()).unwrap_or(0)
+    }
+
+    pub fn pool_stats(&self) -> Stats {
+        self.pool().map(Pool::stats).unwrap_or_default()
+    }
+
+    /// With what the pool has reserved now.
     pub fn books(&self) -> MutexGuard<'_, Books> {
         let mut books = lock(&self.books);
-        if let Some(pool) = self.pool() {
-            books.ledger.note_pool(pool.stats());
-        }
+        books.ledger.note_pool(self.pool_bytes());
         books
     }
 
@@ -147,7 +154,7 @@ impl Gpu {
     pub fn share_allowance(&self, pool: &Pool) {
         if let Some(allowed) = self.allowed_bytes() {
             let left = allowed.saturating_sub(self.books().ledger.native_reserved_bytes());
-            let limit = Some(left.max(pool.stats().reserved_bytes).max(LEAST_LIMIT));
+            let limit = Some(left.max(self.pool_bytes()).max(LEAST_LIMIT));
             if pool.limit() != limit {
                 let _ = pool.set_limit(limit);
             }

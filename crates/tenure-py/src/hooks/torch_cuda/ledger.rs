@@ -60,8 +60,9 @@ pub type Figures = HashMap<&'static str, [[i64; 4]; 3]>;
 #[derive(Default)]
 pub struct Ledger {
     stats: [Stats; NAMES.len()],
-    /// The pool's figures when they were last noted, and when the totals were last reset.
-    pool: tenure::Stats,
+    /// What the pool had reserved when that was last noted.
+    pool_bytes: usize,
+    /// Its figures when the totals were last reset.
     pool_at_reset: tenure::Stats,
     /// Shortages that the native allocator has not counted.
     pub retries: u64,
@@ -95,9 +96,9 @@ impl Ledger {
 
     /// The pool's memory serves blocks of every size, and counts as large.
     #[inline]
-    pub fn note_pool(&mut self, now: tenure::Stats) {
-        self.stats[RESERVED_BYTES].add(false, now.reserved_bytes as i64 - self.pool.reserved_bytes as i64);
-        self.pool = now;
+    pub fn note_pool(&mut self, reserved_bytes: usize) {
+        self.stats[RESERVED_BYTES].add(false, reserved_bytes as i64 - self.pool_bytes as i64);
+        self.pool_bytes = reserved_bytes;
     }
 
     pub fn allocated_bytes(&self) -> usize {
@@ -109,18 +110,18 @@ impl Ledger {
     }
 
     pub fn native_reserved_bytes(&self) -> usize {
-        self.reserved_bytes() - self.pool.reserved_bytes
+        self.reserved_bytes() - self.pool_bytes
     }
 
     pub fn reset_peaks(&mut self) {
         self.stats.iter_mut().flat_map(|stats| &mut stats.0).for_each(|stat| stat.peak = stat.current);
     }
 
-    pub fn reset_totals(&mut self) {
+    pub fn reset_totals(&mut self, pool: tenure::Stats) {
         for stat in self.stats.iter_mut().flat_map(|stats| &mut stats.0) {
             (stat.allocated, stat.freed) = (0, 0);
         }
-        (self.pool_at_reset, self.retries, self.failures) = (self.pool, 0, 0);
+        (self.pool_at_reset, self.retries, self.failures) = (pool, 0, 0);
     }
 
     /// These replace the native allocator's.
@@ -130,8 +131,8 @@ impl Ledger {
     }
 
     /// These add to the native allocator's.
-    pub fn counts(&self) -> HashMap<&'static str, u64> {
-        let (now, then) = (self.pool, self.pool_at_reset);
+    pub fn counts(&self, pool: tenure::Stats) -> HashMap<&'static str, u64> {
+        let (now, then) = (pool, self.pool_at_reset);
         HashMap::from([
             ("num_alloc_retries", self.retries),
             ("num_ooms", self.failures),

@@ -7,6 +7,7 @@ mod abi;
 mod blocks;
 mod gpu;
 mod ledger;
+mod misses;
 mod native;
 mod overrides;
 mod shortage;
@@ -32,7 +33,7 @@ pub fn pools() -> impl Iterator<Item = &'static Pool> {
 }
 
 /// PyTorch must be a version whose types `abi` describes, and must not have used CUDA yet. After an error
-/// nothing has changed.
+/// it works as before.
 #[pyfunction]
 pub fn hook_torch_cuda() -> PyResult<()> {
     throw::prepare()?;
@@ -40,6 +41,7 @@ pub fn hook_torch_cuda() -> PyResult<()> {
         torch_error::prepare()?;
         let (table, functions) = (Table::find()?, abi::Functions::find()?);
         let own = table.methods()?;
+        misses::watch()?;
         // SAFETY: the methods are the allocator's own, and the overrides pass on what they do not handle.
         unsafe {
             NATIVE.set(Native::new(table.this, own, functions)).or(Err("it is already hooked"))?;
@@ -54,7 +56,7 @@ pub fn hook_torch_cuda() -> PyResult<()> {
 pub fn torch_cuda_stats(device: i8) -> (ledger::Figures, HashMap<&'static str, u64>) {
     let read = |gpu: &Gpu| {
         let ledger = &gpu.books().ledger;
-        (ledger.figures(), ledger.counts())
+        (ledger.figures(), ledger.counts(gpu.pool_stats()))
     };
     Gpu::get(device).filter(|_| NATIVE.get().is_some_and(Native::is_ready)).map(read).unwrap_or_default()
 }

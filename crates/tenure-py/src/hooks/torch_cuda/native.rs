@@ -104,7 +104,7 @@ impl Native {
         gpu.books().ledger.native_reserved_bytes() < before
     }
 
-    /// Before it serves a request: trims the pool if the request may not fit beside that, and tells it
+    /// Before it grows for a request: trims the pool if the request may not fit beside that, and tells it
     /// what the pool leaves of the allowed bytes.
     pub fn make_room(&self, gpu: &Gpu, bytes: usize) {
         let Some(pool) = gpu.pool() else { return };
@@ -116,7 +116,7 @@ impl Native {
             pool.trim();
         }
         if let Some(allowed) = allowed {
-            let left = allowed.saturating_sub(pool.stats().reserved_bytes) as f64;
+            let left = allowed.saturating_sub(gpu.pool_bytes()) as f64;
             // SAFETY: the device exists, and the fraction is between 0 and 1.
             unsafe {
                 (self.methods.set_memory_fraction)(self.this, left / backend.total_bytes() as f64, gpu.index)

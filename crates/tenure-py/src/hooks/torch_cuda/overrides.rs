@@ -190,7 +190,7 @@ unsafe extern "C-unwind" fn reset_peak_stats(this: This, device: DeviceIndex) {
 unsafe extern "C-unwind" fn reset_accumulated_stats(this: This, device: DeviceIndex) {
     own!(reset_accumulated_stats(this, device));
     if let Some(gpu) = Gpu::get(device) {
-        gpu.books().ledger.reset_totals();
+        gpu.books().ledger.reset_totals(gpu.pool_stats());
     }
 }
 
@@ -264,12 +264,10 @@ unsafe extern "C-unwind" fn get_base_allocation(
     block
 }
 
-/// The runtime's peer access does not cover mapped pages. Devices that tenure has opened reach each other's.
+/// The runtime's peer access does not cover mapped pages. `device` is to reach those of `peer`.
 unsafe extern "C-unwind" fn enable_peer_access(this: This, device: DeviceIndex, peer: DeviceIndex) {
     own!(enable_peer_access(this, device, peer));
-    for index in [device, peer] {
-        or_throw(Cuda::new(index as u32));
-    }
+    or_throw(Cuda::new(peer as u32).and_then(|peer| peer.enable_peer_access(device as u32)));
 }
 
 /// Without peer access, only the runtime's peer copy reaches another device's mapped pages.
