@@ -11,6 +11,7 @@ mod buffer;
 mod closing;
 mod cuda;
 mod errors;
+mod forks;
 mod hooks;
 mod limit;
 mod modules;
@@ -59,4 +60,9 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::forks::watch(module.py())
+    }
 }

@@ -13,6 +13,8 @@ use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 use std::{io, mem, process, ptr};
 
+use tenure::worker::{Paused, Shift, Worker};
+
 /// How long the interrupted thread stands still, as if it had ended. After that it goes on, because
 /// it may hold a lock that the report needs.
 const PAUSE_MILLISECONDS: c_int = 1000;
@@ -30,9 +32,11 @@ static SIGNALLED: AtomicU32 = AtomicU32::new(0);
 pub fn run_first(action: fn()) {
     // Without a handler, the first process of a container ignores the signal.
     let would_end = process::id() != 1 && [libc::SIG_DFL, our_handler()].contains(&current_handler());
-    let is_waiting = WAITING.load(SeqCst) == process::id();
-    if would_end && (is_waiting || spawn_without_signals(THREAD, move || wait_and_run(action)).is_ok()) {
-        WAITING.store(process::id(), SeqCst);
+    let start = || {
+        let waiter = Waiter(action);
+        Worker::spawn(THREAD, move |shift| waiter.wait_and_run(shift)).is_ok()
+    };
+    if would_end && (WAITING.swap(process::id(), SeqCst) == process::id() || start()) {
         // SAFETY: the handler makes only calls that are safe in one.
         unsafe { libc::signal(libc::SIGTERM, our_handler()) };
     }
@@ -58,19 +62,39 @@ pub fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -
     }
 }
 
-fn wait_and_run(action: fn()) {
-    while let seen = SIGNALLED.load(SeqCst)
-        && seen != process::id()
-    {
-        futex(libc::FUTEX_WAIT, seen);
+/// Makes the thread look for the signal, and whether it is to pause.
+pub fn interrupt() {
+    futex(libc::FUTEX_WAKE, 1);
+}
+
+struct Waiter(fn());
+
+/// It is dropped if it gets no thread. The signal must then end the process by itself.
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        WAITING.store(0, SeqCst);
+        end_if_signalled();
     }
-    let (done, is_done) = mpsc::channel();
-    let _ = spawn_without_signals(THREAD, move || {
-        action();
-        let _ = done.send(());
-    });
-    let _ = is_done.recv_timeout(DEADLINE);
-    terminate();
+}
+
+impl Waiter {
+    fn wait_and_run(&self, shift: &Shift) -> Result<(), Paused> {
+        let action = self.0;
+        while let seen = SIGNALLED.load(SeqCst)
+            && seen != process::id()
+        {
+            shift.check()?;
+            futex(libc::FUTEX_WAIT, seen);
+        }
+        let (done, is_done) = mpsc::channel();
+        let _ = spawn_without_signals(THREAD, move || {
+            action();
+            let _ = done.send(());
+        });
+        let _ = is_done.recv_timeout(DEADLINE);
+        terminate();
+        Ok(())
+    }
 }
 
 extern "C" fn on_signal(_: c_int) {
@@ -82,7 +106,7 @@ extern "C" fn on_signal(_: c_int) {
         return terminate();
     }
     SIGNALLED.store(process::id(), SeqCst);
-    futex(libc::FUTEX_WAKE, 1);
+    interrupt();
     // SAFETY: polling no descriptors only sleeps, and `errno` is this thread's own.
     unsafe {
         let errno = *libc::__errno_location();

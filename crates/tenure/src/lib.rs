@@ -31,4 +31,6 @@ pub use pool::{Pool, PoolBuilder, Recording, Request, Stats};
 pub use registry::Registry;
 pub use size::ByteSize;
 pub use stream::Stream;
+#[doc(hidden)]
+pub use sys::worker;
 pub use tenure_plan as plan;

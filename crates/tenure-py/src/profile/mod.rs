@@ -26,18 +26,18 @@ mod watcher;
 use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use tenure::worker::Worker;
 use tenure_output::Output;
 pub use tenure_profile::Place;
 use tenure_profile::{Ending, Frame, Identity, Process, Record};
 
 use crate::per_process::PerProcess;
 use crate::redirection::warn;
-use crate::{system, termination};
+use crate::system;
 use autograd::Evaluation;
 use files::Files;
 pub use files::PROFILE;
@@ -47,7 +47,7 @@ pub use python_stack::set_module_call;
 use recorder::Recorder;
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
-static WATCHER: PerProcess<JoinHandle<()>> = PerProcess::new();
+static WATCHER: PerProcess<Worker<()>> = PerProcess::new();
 
 #[inline]
 fn record<R>(call: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
@@ -162,10 +162,7 @@ pub fn start_profile(
     };
     RECORDER.set(Recorder::new(Journal::new(Process::new(identity), files)?));
     // Without the thread there are fewer samples and names, and no less of anything else.
-    let thread =
-        watches.then(|| termination::spawn_without_signals("tenure-profile", watcher::watch).ok()).flatten();
-    record(|recorder| recorder.watcher = thread.as_ref().map(|it| it.thread().clone()));
-    thread.into_iter().for_each(|thread| WATCHER.set(thread));
+    watches.then(watcher::start).flatten().into_iter().for_each(|worker| WATCHER.set(worker));
     Ok(true)
 }
 
@@ -174,9 +171,8 @@ fn stop(py: Python<'_>) {
     if record(|recorder| recorder.is_stopped = true).is_none() {
         return;
     }
-    if let Some(thread) = WATCHER.lock().and_then(|mut thread| thread.take()) {
-        thread.thread().unpark();
-        let _ = py.detach(|| thread.join());
+    if let Some(worker) = WATCHER.lock().and_then(|mut worker| worker.take()) {
+        py.detach(|| worker.join());
     }
     watcher::sample();
     watcher::name_modules(py);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use pyo3::prelude::*;
+use tenure::worker::{Paused, Shift, Worker};
 use tenure::{Manager, Place};
 use tenure_profile::{Frame, FrameId, Record};
 
@@ -38,15 +39,20 @@ impl Pace {
     }
 }
 
-/// The thread's body. It returns when the recording stops.
-pub fn watch() {
+/// `None` if there is no thread to be had. It ends when the recording stops.
+pub fn start() -> Option<Worker<()>> {
+    let mut paces = [(); 3].map(|()| Pace::new());
+    Worker::spawn("tenure-profile", move |shift| watch(shift, &mut paces)).ok()
+}
+
+fn watch(shift: &Shift, [samples, names, looks]: &mut [Pace; 3]) -> Result<(), Paused> {
     system::leave_descriptors();
+    RECORDER.with(|recorder| recorder.watcher = Some(thread::current()));
     let wishes = |recorder: &mut Recorder| {
         recorder.journal.beat();
         let wishes = (!recorder.attribution.python.new_modules.is_empty(), recorder.wants_look);
         (!recorder.is_stopped).then_some(wishes)
     };
-    let [mut samples, mut names, mut looks] = [(); 3].map(|()| Pace::new());
     while let Some((wants_names, wants_look)) = RECORDER.with(wishes).flatten() {
         if wants_names {
             names.run(|| _ = Python::try_attach(name_modules));
@@ -55,8 +61,9 @@ pub fn watch() {
             looks.run(|| _ = Python::try_attach(look));
         }
         samples.run(sample);
-        thread::park_timeout(SAMPLE_INTERVAL);
+        shift.sleep(SAMPLE_INTERVAL)?;
     }
+    Ok(())
 }
 
 /// Measures RSS, and what the pools have held.

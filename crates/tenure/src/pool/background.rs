@@ -8,6 +8,7 @@ use super::engine::Engine;
 use crate::backend::residency::Residency;
 use crate::backend::{Backend, Paging};
 use crate::space::{DECAY_TICKS, is_worth_a_thread};
+use crate::sys::worker::{Shift, Worker};
 
 /// How soon the thread notices that its pool is gone.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -55,16 +56,17 @@ impl Background {
         }
         let wants_promotion = engine.config.promotes() && is_host(&*engine.backend);
         let visitor = engine.visitor.clone();
-        let run = move || {
+        let mut background = Self::new(decay / DECAY_TICKS.into(), wants_promotion);
+        let run = move |shift: &Shift| {
             // Promotion opens a file, which must not disturb a program that closes or numbers its own.
-            let promotes = wants_promotion && crate::sys::thread::leave_descriptors();
-            let mut background = Self::new(decay / DECAY_TICKS.into(), promotes);
+            background.promotion.take_if(|_| !crate::sys::thread::leave_descriptors());
             while let Some(due) = visitor.visit(|engine| background.work(engine)) {
-                thread::park_timeout(due.saturating_duration_since(Instant::now()));
+                shift.sleep(due.saturating_duration_since(Instant::now()))?;
             }
+            Ok(())
         };
         // Without a thread the pool still works, and `trim` gives its memory back.
-        let _ = crate::sys::thread::spawn("tenure-decay", run);
+        let _ = Worker::spawn("tenure-decay", run);
     }
 
     fn new(tick: Duration, promotes: bool) -> Self {

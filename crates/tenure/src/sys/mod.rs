@@ -7,6 +7,7 @@ pub(crate) mod panic;
 pub(crate) mod poison;
 pub(crate) mod radix_tree;
 pub(crate) mod thread;
+pub mod worker;
 
 use std::alloc::System;
 

@@ -29,6 +29,25 @@ fn with_signals_blocked<R>(run: impl FnOnce() -> R) -> R {
     run()
 }
 
+/// The system's id of the calling thread, or -1 where tenure has no use for it.
+pub(crate) fn id() -> i32 {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call only reads a value.
+    return unsafe { libc::syscall(libc::SYS_gettid) } as i32;
+    #[cfg(not(target_os = "linux"))]
+    -1
+}
+
+/// Whether the process still has a thread with this id.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub(crate) fn exists(id: i32) -> bool {
+    #[cfg(target_os = "linux")]
+    // SAFETY: signal 0 is never sent.
+    return unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), id, 0) } == 0;
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 /// Gives the calling thread an empty table of descriptors of its own. False if the system cannot.
 pub(crate) fn leave_descriptors() -> bool {
     #[cfg(target_os = "linux")]

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::queue::{Batch, Event, IS_WRITER, MAX_EVENTS, Queue};
-use crate::sys::fork::Process;
+use crate::sys::worker::{Paused, Shift, Worker};
 
 /// A process that is killed loses the rows of about this long.
 const INTERVAL: Duration = Duration::from_millis(20);
@@ -16,8 +15,7 @@ const EVENTS_PER_WRITE: usize = 1024;
 
 pub(crate) struct Writer {
     queue: Arc<Queue>,
-    thread: JoinHandle<io::Result<()>>,
-    process: Process,
+    worker: Worker<io::Result<()>>,
 }
 
 impl Writer {
@@ -30,10 +28,10 @@ impl Writer {
         if !queue.open() {
             return Ok(None);
         }
-        let source = queue.clone();
         let rows = Rows { has_streams, ..Rows::default() };
-        match crate::sys::thread::spawn("tenure-trace", move || write_trace(&source, rows, output)) {
-            Ok(thread) => Ok(Some(Self { queue: queue.clone(), thread, process: Process::current() })),
+        let mut trace = Trace { queue: queue.clone(), rows, output, outcome: None };
+        match Worker::spawn("tenure-trace", move |shift| trace.write(shift)) {
+            Ok(worker) => Ok(Some(Self { queue: queue.clone(), worker })),
             Err(error) => {
                 queue.close();
                 queue.exchange(Batch::new());
@@ -44,46 +42,53 @@ impl Writer {
 
     /// Waits for the last row, and returns the first error.
     pub fn finish(self) -> io::Result<()> {
-        if self.process.check().is_err() {
-            // The thread is the parent's.
-            std::mem::forget(self.thread);
+        if !self.worker.is_own() {
+            std::mem::forget(self.worker);
             return Ok(());
         }
         self.queue.close();
-        self.thread.thread().unpark();
-        if self.thread.thread().id() == thread::current().id() {
+        if self.worker.is_current() {
             return Ok(());
         }
-        self.thread.join().unwrap_or_else(|_| Err(panicked()))
+        self.worker
+            .join()
+            .unwrap_or_else(|| Err(io::Error::other("the trace's writer panicked, or lost its thread")))
     }
 }
 
-fn panicked() -> io::Error {
-    io::Error::other("the trace's writer panicked")
+struct Trace<W> {
+    queue: Arc<Queue>,
+    rows: Rows,
+    output: W,
+    /// `None` before the header.
+    outcome: Option<io::Result<()>>,
 }
 
-/// After a failure it still empties the queue, up to the last batch.
-fn write_trace(queue: &Queue, mut rows: Rows, mut output: impl Write) -> io::Result<()> {
-    IS_WRITER.set(true);
-    let guarded = |write: &mut dyn FnMut() -> io::Result<()>| {
-        catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| Err(panicked()))
-    };
-    let mut outcome = guarded(&mut || output.write_all(rows.header().as_bytes()));
-    let mut spare = Batch::new();
-    while let Some(mut batch) = queue.exchange(spare) {
-        if outcome.is_ok() {
-            outcome = guarded(&mut || rows.write(&batch, &mut output));
+impl<W: Write> Trace<W> {
+    /// After a failure it still empties the queue, up to the last batch.
+    fn write(&mut self, shift: &Shift) -> Result<io::Result<()>, Paused> {
+        IS_WRITER.set(true);
+        let Self { queue, rows, output, outcome } = self;
+        let guarded = |write: &mut dyn FnMut() -> io::Result<()>| {
+            let panicked = |_| Err(io::Error::other("the trace's writer panicked"));
+            catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(panicked)
+        };
+        let outcome =
+            outcome.get_or_insert_with(|| guarded(&mut || output.write_all(rows.header().as_bytes())));
+        let mut spare = Batch::new();
+        while let Some(mut batch) = queue.exchange(spare) {
+            if outcome.is_ok() {
+                *outcome = guarded(&mut || rows.write(&batch, output));
+            }
+            if batch.is_last {
+                break;
+            }
+            shift.sleep(if batch.events.len() < EVENTS_PER_WRITE { INTERVAL } else { Duration::ZERO })?;
+            batch.events.clear();
+            spare = batch;
         }
-        if batch.is_last {
-            break;
-        }
-        if batch.events.len() < EVENTS_PER_WRITE {
-            thread::park_timeout(INTERVAL);
-        }
-        batch.events.clear();
-        spare = batch;
+        Ok(std::mem::replace(outcome, Ok(())).and_then(|()| guarded(&mut || output.flush())))
     }
-    outcome.and_then(|()| output.flush())
 }
 
 #[derive(Default)]

@@ -1,0 +1,183 @@
+//! Background work that can leave its thread for a while, so that a process has no other when it forks.
+//! It is no part of the stable interface.
+#![allow(missing_debug_implementations)]
+
+use std::alloc::System;
+use std::io;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use once_cell::race::OnceBox;
+
+use super::Records;
+use super::fork::{self, Process};
+use super::lock::Lock;
+
+/// A worker that is stuck, such as on a full pipe, keeps its thread.
+const PATIENCE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
+
+/// The work is to return, and will be called again on a new thread.
+pub struct Paused(());
+
+type Work = Box<dyn FnMut(&Shift) -> Result<(), Paused> + Send>;
+
+/// What a worker's threads share, one after the other.
+pub struct Shift {
+    name: &'static str,
+    process: Process,
+    /// The system's id of the latest thread, or 0 until that runs.
+    id: AtomicI32,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    thread: Option<JoinHandle<()>>,
+    is_to_pause: bool,
+    /// While it has no thread.
+    work: Option<Work>,
+}
+
+impl Shift {
+    /// An error if the work is to pause.
+    pub fn check(&self) -> Result<(), Paused> {
+        if self.state.lock().is_to_pause { Err(Paused(())) } else { Ok(()) }
+    }
+
+    /// Like [`thread::park_timeout`].
+    pub fn sleep(&self, duration: Duration) -> Result<(), Paused> {
+        self.check()?;
+        thread::park_timeout(duration);
+        self.check()
+    }
+
+    fn wake(&self) {
+        self.state.lock().thread.iter().for_each(|it| it.thread().unpark());
+    }
+
+    /// Gives the work a thread, unless it has one or has ended. If there is none to be had, it is dropped.
+    fn resume(self: &Arc<Self>) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.is_to_pause = false;
+        let Some(mut work) = state.work.take() else { return Ok(()) };
+        self.id.store(0, SeqCst);
+        let running = Running::new(self.clone());
+        let run = move || {
+            let Running(shift) = &running;
+            shift.id.store(super::thread::id(), SeqCst);
+            while work(shift).is_err() {
+                let mut state = shift.state.lock();
+                if state.is_to_pause {
+                    return state.work = Some(work);
+                }
+            }
+        };
+        super::thread::spawn(self.name, run).map(|thread| state.thread = Some(thread))
+    }
+
+    /// A thread still counts as the process's for a moment after it can be joined.
+    fn await_exit(&self, deadline: Instant, interrupt: fn()) {
+        let is_there = |id| id == 0 || super::thread::exists(id);
+        while is_there(self.id.load(SeqCst)) && Instant::now() < deadline {
+            interrupt();
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+/// Keeps a shift on the list of those that have a thread.
+struct Running(Arc<Shift>);
+
+impl Running {
+    fn new(shift: Arc<Shift>) -> Self {
+        Self::with_all(|all| all.push(shift.clone()));
+        Self(shift)
+    }
+
+    /// The action must not use the global allocator, which may be a pool.
+    fn with_all<R>(action: impl FnOnce(&mut Records<Arc<Shift>>) -> R) -> R {
+        static ALL: OnceBox<Lock<Records<Arc<Shift>>>> = OnceBox::new();
+        let all = ALL.get_or_init(|| Box::new(Lock::new(Records::new_in(System))));
+        let _no_fork = fork::postpone();
+        action(&mut all.lock())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        Self::with_all(|all| {
+            all.iter().position(|it| Arc::ptr_eq(it, &self.0)).map(|at| all.swap_remove(at))
+        });
+    }
+}
+
+/// Work on a thread that takes none of the program's signals. It goes on if this is dropped.
+pub struct Worker<R> {
+    shift: Arc<Shift>,
+    result: Lock<mpsc::Receiver<R>>,
+}
+
+impl<R: Send + 'static> Worker<R> {
+    /// `work` is called at the start of each thread, until it gives a result.
+    pub fn spawn(
+        name: &'static str,
+        mut work: impl FnMut(&Shift) -> Result<R, Paused> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (sender, result) = mpsc::sync_channel(1);
+        let work: Work = Box::new(move |shift| work(shift).map(|result| _ = sender.send(result)));
+        let state = Lock::new(State { work: Some(work), ..State::default() });
+        let shift = Arc::new(Shift { name, process: Process::current(), id: 0.into(), state });
+        shift.resume().map(|()| Self { shift, result: Lock::new(result) })
+    }
+
+    /// Whether it was spawned in this process, and not in one that this was forked from.
+    pub fn is_own(&self) -> bool {
+        self.shift.process.check().is_ok()
+    }
+
+    /// Whether this is its thread.
+    pub fn is_current(&self) -> bool {
+        let current = thread::current().id();
+        self.shift.state.lock().thread.as_ref().is_some_and(|it| it.thread().id() == current)
+    }
+
+    /// Wakes it, and waits for its end. `None` if it panicked, or got no thread after a pause.
+    pub fn join(self) -> Option<R> {
+        self.shift.resume().ok()?;
+        self.shift.wake();
+        let result = self.result.lock().recv().ok()?;
+        let thread = self.shift.state.lock().thread.take();
+        thread?.join().ok()?;
+        self.shift.await_exit(Instant::now() + PATIENCE, || ());
+        Some(result)
+    }
+}
+
+/// While this lives, the workers that there were have no threads.
+#[must_use]
+pub struct Pause(Records<Arc<Shift>>);
+
+impl Pause {
+    /// `interrupt` wakes any worker that waits in another way than [`Shift::sleep`].
+    pub fn new(interrupt: fn()) -> Self {
+        let mut shifts = Running::with_all(|all| all.clone());
+        shifts.retain(|shift| shift.process.check().is_ok());
+        for shift in &shifts {
+            shift.state.lock().is_to_pause = true;
+            shift.wake();
+        }
+        let deadline = Instant::now() + PATIENCE;
+        shifts.iter().for_each(|shift| shift.await_exit(deadline, interrupt));
+        Self(shifts)
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|shift| drop(shift.resume()));
+    }
+}
