@@ -9,6 +9,7 @@ use super::ordering::Ordering;
 use crate::pool::Lease;
 use crate::space::source;
 use crate::stream::Access;
+use crate::sys::fork::Process;
 use crate::{Buffer, Error, Place, Pod, Result};
 
 /// `size` bytes at `start`, which nothing else writes, and reads only if they are not `writable`,
@@ -25,7 +26,8 @@ pub(super) struct Memory {
 
 enum Owner {
     Pool(Lease),
-    Foreign(#[expect(dead_code, reason = "it is only dropped")] Foreign),
+    /// With the only process that has the memory, unless it is the host's.
+    Foreign(#[expect(dead_code, reason = "it is only dropped")] Foreign, Option<Process>),
 }
 
 /// A box, held as a pointer because moving a `Box` would invalidate the pointers into it.
@@ -50,7 +52,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         if self.ordering.has_uses() && !self.ordering.end(self.lease()) {
             // A stream may still be using the bytes, so they are never given back.
-            std::mem::forget(std::mem::replace(&mut self.owner, Owner::Foreign(Foreign::new(()).0)));
+            std::mem::forget(std::mem::replace(&mut self.owner, Owner::Foreign(Foreign::new(()).0, None)));
         }
     }
 }
@@ -94,20 +96,24 @@ impl Memory {
     }
 
     fn adopted(start: NonNull<u8>, size: usize, place: Place, writable: bool, owner: Foreign) -> Self {
-        let (ordering, owner) = (Ordering::default(), Owner::Foreign(owner));
+        let (ordering, owner) =
+            (Ordering::default(), Owner::Foreign(owner, (place != Place::Host).then(Process::current)));
         Self { start, size, place, initialised: true, writable, ordering, owner }
     }
 
     pub fn lease(&self) -> Option<&Lease> {
         match &self.owner {
             Owner::Pool(lease) => Some(lease),
-            Owner::Foreign(_) => None,
+            Owner::Foreign(..) => None,
         }
     }
 
     /// An error in a child process that did not inherit the memory.
     pub fn check_inherited(&self) -> Result<()> {
-        self.lease().map_or(Ok(()), Lease::check_inherited)
+        match &self.owner {
+            Owner::Pool(lease) => lease.check_inherited(),
+            Owner::Foreign(_, process) => process.map_or(Ok(()), Process::check).map_err(Error::Backend),
+        }
     }
 
     /// Waits for the streams' work that an access from the host must follow.
@@ -224,7 +230,7 @@ impl Memory {
                 // SAFETY: the block is committed and ours, and the borrow is unique.
                 unsafe { lease.backend().zero(self.start, self.size) }.map_err(Error::Backend)?;
             }
-            Owner::Foreign(_) => drop(self.fill_with(|_| 0u8)?),
+            Owner::Foreign(..) => drop(self.fill_with(|_| 0u8)?),
         }
         self.initialised = true;
         Ok(())

@@ -224,6 +224,8 @@ fn a_forked_child_never_calls_the_driver_or_touches_pinned_memory() {
         let pools = builders().map(|builder| builder.build().unwrap());
         pools.iter().for_each(|pool| drop((pool.allocate(MIB), pool.allocate_on(MIB, &stream))));
         let mut idle = pools[2].zeroed::<u8>(100).unwrap();
+        let lent = pools[2].zeroed::<u8>(100).unwrap();
+        let mut adopted = unsafe { Buffer::from_raw_parts(lent.address(), 100, Place::Pinned, lent) };
         fork(|| {
             let is_refused =
                 |result: tenure::Result<()>| assert!(result.unwrap_err().to_string().contains("forked"));
@@ -234,6 +236,7 @@ fn a_forked_child_never_calls_the_driver_or_touches_pinned_memory() {
             }
             is_refused(idle.as_slice::<u8>().map(drop));
             is_refused(idle.zero());
+            is_refused(adopted.set_all(1u8));
             is_refused(buffers[0].set_all(0u8));
             is_refused(Pinned::new().map(drop));
             buffers.clear();
