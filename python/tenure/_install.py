@@ -73,6 +73,10 @@ def at_startup() -> None:
         os._exit(2)
 
 
+def say_unused(variables: list[str]) -> None:
+    warn(f"{' and '.join(variables)} did nothing in this process, since tenure is off; set TENURE_INSTALL=1")
+
+
 def check_outputs(settings: dict[str, str], arguments: list[str]) -> None:
     """Raise `OSError` if a job's trace or profile would destroy a file."""
     profile = settings.get(_profiling.VARIABLE) if _profiling.leads_the_job() else None

@@ -161,3 +161,10 @@ def test_each_variable_takes_effect_by_itself(python, tmp_path):
     late = "import os, tenure; os.environ['TENURE_PROFILE'] = 'late'; tenure.install(); "
     python("-c", late + code)
     assert tenure.report(tmp_path / "late").peak_live_bytes == 2 << 20
+
+
+def test_a_setting_that_has_no_pool_to_tune_says_so(python):
+    setting = {"TENURE_CACHE_LIMIT": "1MiB"}
+    assert python("-c", "import numpy", env=setting).stderr.count("TENURE_CACHE_LIMIT did nothing") == 1
+    assert python("-c", "import tenure; tenure.install()", env=setting).stderr == ""
+    assert python("-c", "", env=setting | {"TENURE_INSTALL": "0"}).stderr == ""
