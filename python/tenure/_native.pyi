@@ -84,7 +84,7 @@ class Buffer:
 
     @staticmethod
     def adopt(owner: _Exporter) -> Buffer:
-        """The bytes of a contiguous object that has the buffer protocol."""
+        """The bytes of a contiguous object that has the buffer protocol. Objects and pointers are refused."""
 
     @staticmethod
     def from_dlpack(tensor: Any) -> Buffer:

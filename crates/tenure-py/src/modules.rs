@@ -1,4 +1,4 @@
-//! Finds what the program has imported.
+//! Finds what the program has imported. But for [`loaded`], nothing here can run any of its code.
 #![allow(unsafe_code)]
 
 use pyo3::ffi;
@@ -10,7 +10,7 @@ pub fn loaded<'py>(py: Python<'py>, name: &str) -> Option<Bound<'py, PyModule>> 
     all(py)?.get_item(name).ok()??.cast_into().ok()
 }
 
-/// The globals of such a module. From here on, nothing runs any of the program's code.
+/// The globals of such a module.
 pub fn globals<'py>(py: Python<'py>, module: &str) -> Option<Bound<'py, PyDict>> {
     Some(item(&all(py)?, module)?.cast::<PyModule>().ok()?.dict())
 }

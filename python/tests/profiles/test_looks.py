@@ -48,6 +48,7 @@ TRAPS = """
     attributes = dict(vars(model))
     model.__dict__ = {Key("_modules"): None} | attributes
     Mode().__enter__()
+    without_memory = [torch.ones(3).to_sparse(), torch.ones(3, device="meta")]
     firsts = []
     for step in range(16):
         with torch.no_grad():

@@ -54,7 +54,7 @@ impl Buffer {
 
 #[pymethods]
 impl Buffer {
-    /// The bytes of a contiguous object that has the buffer protocol. One that holds objects or pointers is refused.
+    /// The bytes of a contiguous object that has the buffer protocol. Objects and pointers are refused.
     #[staticmethod]
     fn adopt(owner: &Bound<'_, PyAny>) -> PyResult<Self> {
         protocol::import(owner)

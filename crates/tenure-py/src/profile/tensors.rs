@@ -51,16 +51,20 @@ impl<'py> Tensors<'py> {
         [&self.tensor, &self.parameter].iter().any(|class| class.as_type_ptr() == object.get_type_ptr())
     }
 
-    /// `None` if it has no memory, as one whose sizes are symbols has not.
-    pub fn read(&self, tensor: &Bound<'py, PyAny>) -> Option<Tensor> {
-        let [address, bytes, requires_grad] =
-            self.getters.each_ref().map(|getter| move || get(getter, tensor));
-        let storage = word_at(address()? + storage::IN_TENSOR)?;
-        Some(Tensor {
-            block: word_at(storage.wrapping_add(offset_of!(Storage, data))).filter(|&data| data != 0)?,
-            bytes: bytes()? as u64,
-            has_graph: tensor.get_type_ptr() == self.tensor.as_type_ptr() && requires_grad()? != 0,
-        })
+    /// `None` for one that has no memory, as one whose sizes are symbols has not.
+    pub fn read(&self, tensors: &[Bound<'py, PyAny>]) -> Vec<Option<Tensor>> {
+        let [address, bytes, requires_grad] = &self.getters;
+        let addresses: Vec<_> = tensors.iter().map(|tensor| get(address, tensor).unwrap_or(0)).collect();
+        let blocks = words_at(&words_at(&addresses, storage::IN_TENSOR), offset_of!(Storage, data));
+        let read = |(tensor, block): (&Bound<'py, PyAny>, usize)| {
+            Some(Tensor {
+                block: Some(block).filter(|&block| block != 0)?,
+                bytes: get(bytes, tensor)? as u64,
+                has_graph: tensor.get_type_ptr() == self.tensor.as_type_ptr()
+                    && get(requires_grad, tensor)? != 0,
+            })
+        };
+        tensors.iter().zip(blocks).map(read).collect()
     }
 }
 
@@ -81,12 +85,27 @@ fn get(getter: &Bound<'_, PyAny>, object: &Bound<'_, PyAny>) -> Option<usize> {
     }
 }
 
-/// The kernel reads it, because `set_` on another thread may free a storage at any time. The word is then
+/// The word at an offset from each address, or 0 where there is none.
+///
+/// The kernel reads them, because `set_` on another thread may free a storage at any time. Its word is then
 /// any number, which is only looked up among the blocks.
-fn word_at(address: usize) -> Option<usize> {
-    let mut word = 0usize;
-    let [to, from] = [(&raw mut word).cast(), ptr::without_provenance_mut(address)]
-        .map(|iov_base| libc::iovec { iov_base, iov_len: size_of::<usize>() });
-    // SAFETY: the kernel checks the source, and writes only the word.
-    (unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } > 0).then_some(word)
+fn words_at(addresses: &[usize], offset: usize) -> Vec<usize> {
+    const WORD: usize = size_of::<usize>();
+    let word_at = |address: &usize| libc::iovec {
+        iov_base: ptr::without_provenance_mut(address.wrapping_add(offset)),
+        iov_len: WORD,
+    };
+    let sources: Vec<_> = addresses.iter().map(word_at).collect();
+    let (mut words, mut next) = (vec![0; addresses.len()], 0);
+    while next < words.len() {
+        let count = (words.len() - next).min(libc::UIO_MAXIOV as usize);
+        let target = libc::iovec { iov_base: words[next..].as_mut_ptr().cast(), iov_len: count * WORD };
+        // SAFETY: the kernel checks the sources, and writes only these words.
+        let bytes = unsafe {
+            libc::process_vm_readv(libc::getpid(), &target, 1, sources[next..].as_ptr(), count as _, 0)
+        };
+        // It stops at one that it cannot read.
+        next += count.min(bytes.max(0) as usize / WORD + 1);
+    }
+    words
 }

@@ -122,20 +122,14 @@ impl<'py> Variables<'py> {
             search.variable = variable;
             search.add(value.clone());
         }
-        let mut holders = Vec::new();
+        let (mut holders, mut owners, mut found) = (Vec::new(), Vec::new(), Vec::new());
         while let Some((variable, object)) = search.pending.pop_front() {
             let class = object.get_type_ptr();
             if class == array {
                 holders.extend(array_holder(&object, variable).ok().flatten());
-            } else if let Some(tensors) = tensors.as_ref().filter(|tensors| tensors.includes(&object)) {
-                let holder = |Tensor { block, bytes, has_graph }| Holder {
-                    variable,
-                    block,
-                    bytes,
-                    has_graph,
-                    references: None,
-                };
-                holders.extend(tensors.read(&object).map(holder));
+            } else if tensors.as_ref().is_some_and(|tensors| tensors.includes(&object)) {
+                owners.push(variable);
+                found.push(object);
             // Through these, everything leads to everything.
             } else if !(object.is_instance_of::<PyType>()
                 || object.is_instance_of::<PyModule>()
@@ -144,6 +138,10 @@ impl<'py> Variables<'py> {
                 search.variable = variable;
                 search.add_contents(&object);
             }
+        }
+        for (variable, tensor) in owners.into_iter().zip(tensors.iter().flat_map(|it| it.read(&found))) {
+            let Some(Tensor { block, bytes, has_graph }) = tensor else { continue };
+            holders.push(Holder { variable, block, bytes, has_graph, references: None });
         }
         (holders, search.has_room())
     }
