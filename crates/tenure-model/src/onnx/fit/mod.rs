@@ -1,26 +1,8 @@
 //! Fits an ONNX model: writes its stages as loops, whose order ONNX Runtime cannot change.
 
-mod arithmetic;
-mod bounds;
-mod facts;
-mod groups;
-mod lists;
-mod loops;
-mod main_graph;
-mod message;
-mod nodes;
-mod operators;
-mod quantised;
-mod restated;
-mod reuse;
-mod rewrite;
-mod runs;
-mod scopes;
-mod size;
-mod source;
-mod steps;
-mod walked;
+mod analysis;
 mod weights;
+mod writing;
 
 pub use weights::files as weight_files;
 
@@ -30,8 +12,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::splitting::{Candidate, Division, Network, Rewriter};
 use crate::{Error, Options};
-use reuse::Outline;
-use source::Source;
+use analysis::{Outline, Source};
 
 /// Slice takes its bounds as inputs, and Pad and Resize have their present form.
 const LEAST_OPSET: i64 = 11;
@@ -49,7 +30,7 @@ impl<'a> Onnx<'a> {
     pub fn new(file: &'a [u8], model: &'a ModelProto<'a>, options: &Options) -> Result<Self> {
         let source = Source::new(model, options)?;
         let obstacle = obstacle(&source);
-        Ok(Self { file, network: steps::network(&source, obstacle.is_none()), source, obstacle })
+        Ok(Self { file, network: analysis::network(&source, obstacle.is_none()), source, obstacle })
     }
 }
 
@@ -92,7 +73,7 @@ impl Rewriter for Onnx<'_> {
         let (changed, entries) = (!division.is_whole(), division.entries(&self.network));
         let ram_bytes = Outline::new(&self.source, &self.network, &entries).peak();
         let content = match changed {
-            true => rewrite::rewrite(self.file, &self.source, &self.network, &entries)?,
+            true => writing::rewrite(self.file, &self.source, &self.network, &entries)?,
             false => Content::quote(self.file, self.file),
         };
         if changed && content.len() > MAX_FILE_BYTES {

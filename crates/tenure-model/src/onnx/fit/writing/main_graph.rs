@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::loops::Context;
 use super::message::{self, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
-use super::reuse::Outline;
 use super::{groups, runs};
+use crate::onnx::fit::analysis::Outline;
 use crate::splitting::{Entry, Network};
 
 pub fn write(nodes: &mut Nodes, network: &Network, entries: &[Entry]) {

@@ -1,7 +1,7 @@
 //! Operators that work across some axes, and treat each place along the others by itself.
 
 use super::axes::{Axis, Operands, Outputs, Shape};
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 use crate::onnx::node;
 use crate::onnx::shapes::reduced_axes;
 
@@ -16,7 +16,7 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
         "LpNormalization" => all_but(node.axis(-1)?),
         "InstanceNormalization" => {
             let mut outputs = before(1)?;
-            *outputs.axes.get_mut(1)? = node.along(&input[1], [(0, 1), (1, 0), (2, 0)]);
+            *outputs.axes.get_mut(1)? = node.along(input.get(1)?, [(0, 1), (1, 0), (2, 0)]);
             Some(outputs)
         }
         "GroupNormalization" | "GroupNorm" => before(1),

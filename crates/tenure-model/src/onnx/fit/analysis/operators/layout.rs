@@ -2,7 +2,7 @@
 
 use super::axes::{Axis, Operands, Outputs, Shape};
 use crate::graph::Dim;
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 use crate::onnx::node;
 use crate::onnx::shapes::layout;
 use crate::splitting::{Window, reshape_rules};

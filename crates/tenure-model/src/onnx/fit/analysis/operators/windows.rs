@@ -2,7 +2,7 @@
 
 use super::axes::{Axis, Operands, Outputs};
 use crate::graph::Dim;
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 use crate::onnx::node::{self, Node};
 use crate::splitting::Window;
 
@@ -25,7 +25,7 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
                 node.same(if has_channels_last(node) { input.len().checked_sub(1)? } else { 1 })?;
             let outputs = image(node, channels, &node.ints("kernel_shape")?, sliding)?;
             // A second output has positions in the whole input.
-            let has_indices = node.proto.outputs[1..].iter().any(|name| !name.is_empty());
+            let has_indices = !node.has_one_output();
             let others = vec![outputs.first()];
             Some(Outputs {
                 others,

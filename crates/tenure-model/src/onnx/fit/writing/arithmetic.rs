@@ -2,10 +2,9 @@
 
 use super::message;
 use super::scopes::Scopes;
-use super::size::{Form, Size};
-use super::source::Source;
 use crate::graph::Dim;
 use crate::onnx::element::Element;
+use crate::onnx::fit::analysis::{Form, Size, Source};
 
 /// The name of a list that holds the size. What is not constant is computed once, in the main graph.
 pub fn number(scopes: &mut Scopes, source: &Source, size: &Size) -> String {

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::arithmetic::{list, number};
 use super::scopes::{OPEN_END, Scopes};
-use super::size::Size;
-use super::source::Source;
 use crate::graph::{Dim, TensorId};
+use crate::onnx::fit::analysis::{Size, Source};
 use crate::splitting::{Body, Cut, Network, Span};
 
 /// How a cut divides the tensors of one run.

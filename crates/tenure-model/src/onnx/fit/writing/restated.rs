@@ -2,12 +2,10 @@
 
 use super::arithmetic::{list, number};
 use super::message::{self, Message};
-use super::operators::resized_axes;
 use super::scopes::Scopes;
-use super::size::Size;
-use super::source::Source;
 use crate::graph::{Dim, TensorId, product};
 use crate::onnx::element::Element;
+use crate::onnx::fit::analysis::{Size, Source, resized_axes};
 use crate::onnx::node::Node;
 use crate::splitting::{Rule, Window};
 

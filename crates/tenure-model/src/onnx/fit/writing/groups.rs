@@ -1,9 +1,9 @@
 //! Writes the quantisers around an operator, so that the runtime picks the kernels that it did before.
 
 use super::nodes::{Made, Nodes};
-use super::quantised::Pair;
 use crate::graph::TensorId;
 use crate::onnx::element::Element;
+use crate::onnx::fit::analysis::Pair;
 
 /// The name under which an operator reads its input, which its step knows as `name`.
 pub fn head(nodes: &mut Nodes, input: TensorId, name: String) -> String {

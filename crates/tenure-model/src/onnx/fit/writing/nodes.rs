@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::arithmetic;
 use super::message::{self, Message, NODE_INPUT, NODE_NAME, NODE_OUTPUT};
 use super::scopes::{MAIN, Scopes};
-use super::source::Source;
 use crate::content::Content;
 use crate::graph::{Dim, TensorId};
+use crate::onnx::fit::analysis::Source;
 use crate::onnx::wire::{Field, fields};
 use crate::splitting::{Piece, Span};
 

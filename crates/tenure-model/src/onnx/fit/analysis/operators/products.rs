@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::axes::{Axis, Operands, Outputs, Place};
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 
 pub fn describe(node: &Operands) -> Option<Outputs> {
     match node.kind() {

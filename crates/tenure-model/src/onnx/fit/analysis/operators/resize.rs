@@ -2,7 +2,7 @@
 
 use super::axes::{Axis, Operands, Outputs};
 use crate::graph::{Dim, product};
-use crate::onnx::fit::size::Form;
+use crate::onnx::fit::analysis::size::Form;
 use crate::onnx::node::{self, Node};
 use crate::onnx::shapes;
 use crate::splitting::Window;

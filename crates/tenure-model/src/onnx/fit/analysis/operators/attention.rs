@@ -2,7 +2,7 @@
 //! and head size. An operator that reads or writes one runs whole.
 
 use super::axes::{Axis, Operands, Outputs, Shape};
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 
 pub fn describe(node: &Operands) -> Option<Outputs> {
     let (batch, length) = (node.size((0, 0))?, node.size((0, 1))?);
@@ -58,8 +58,7 @@ fn attention(
     };
     let ([batch, query_heads, length, _], key, value) =
         (in_heads(0, heads[0])?, in_heads(1, heads[1])?, in_heads(2, heads[1])?);
-    let is_plain =
-        node.lacks(bias + 1..node.shapes.len()) && node.proto.outputs[1..].iter().all(|it| it.is_empty());
+    let is_plain = node.lacks(bias + 1..node.shapes.len()) && node.has_one_output();
     let samples = batched.iter().map(|&position| (position, 0)).chain(node.aligned([bias], 4));
     let samples = node.along(&batch, samples).cuttable_if(is_plain);
     let queries = node.along(&length, node.aligned([0, bias], 2)).cuttable_if(is_plain && !is_positional);

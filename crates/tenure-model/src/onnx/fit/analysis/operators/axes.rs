@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::graph::Dim;
-use crate::onnx::fit::size::Size;
+use crate::onnx::fit::analysis::size::Size;
 use crate::onnx::node::{self, Node};
 use crate::splitting::Window;
 
@@ -121,6 +121,10 @@ impl Operands<'_> {
     /// Whether none of these inputs is given.
     pub fn lacks(&self, positions: impl IntoIterator<Item = usize>) -> bool {
         positions.into_iter().all(|position| self.sizes(position).is_none())
+    }
+
+    pub fn has_one_output(&self) -> bool {
+        self.proto.outputs.iter().skip(1).all(|name| name.is_empty())
     }
 
     /// An axis whose rows come from the same rows at these places, or from their only row.

@@ -2,9 +2,9 @@
 
 use super::groups;
 use super::nodes::Nodes;
-use super::quantised::is_quantiser;
 use super::restated::{self, Restated};
 use crate::graph::TensorId;
+use crate::onnx::fit::analysis::is_quantiser;
 use crate::splitting::{Rule, Step};
 
 /// Writes a step in the main graph.

@@ -76,7 +76,7 @@ impl Facts {
     }
 
     fn add_operator(&mut self, walked: &Walked, index: usize) {
-        let operator @ Operator { reads, measures, writes, stateful, .. } = &walked.operators()[index];
+        let Operator { reads, measures, writes, stateful, .. } = &walked.operators()[index];
         let operands = self.operands(walked, index);
         let mut shapes = operands.as_ref().map_or_else(Vec::new, |node| self.shapes(walked, index, node));
         shapes.resize(writes.len(), None);
@@ -89,7 +89,7 @@ impl Facts {
             || writes.iter().zip(&shapes).any(is_large);
         let is_constant =
             !is_active && measures.is_empty() && reads.iter().all(|&it| self.tensors[it].is_constant);
-        for (&tensor, shape) in operator.writes.iter().zip(shapes) {
+        for (&tensor, shape) in writes.iter().zip(shapes) {
             let value = &walked.values[tensor];
             let mut fact = Fact { shape, is_constant, is_active, list: None };
             if !is_constant && let Some(elements) = elements(tensor, value, &fact) {

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use super::bounds::{Position, Ruler};
 use super::message::{self, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
-use super::steps::SEQUENCE_OPSET;
 use super::{groups, runs};
 use crate::graph::{Dim, TensorId};
 use crate::onnx::element::Element;
+use crate::onnx::fit::analysis::SEQUENCE_OPSET;
 use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Span, Split};
 
 /// What surrounds a network: nothing, or the loop of which it is one turn.
