@@ -297,6 +297,41 @@ def quantised(g, x):
     return x
 
 
+def masked(g, x):
+    """A mask or a table that is made from the sizes, as exporters write them."""
+    shape, one = g("Shape", x), helper.make_tensor("one", g.real, [1], [1])
+    last, way = g("Gather", shape, g.constant(-1)), g.rng.randrange(4)
+    positions = g("Range", g.constant(g.pick(0, 1)), g("Add", last, g.constant(1)), g.constant(1))
+    positions = g("Slice", positions, g("Neg", g.size(x, -1)), g.constant([END]))
+    if way == 0:
+        return g("Where", g("Less", positions, g.constant(9)), x, g("ConstantOfShape", shape, value=one))
+    if way == 1:
+        kept = g("Where", g("Equal", shape, g.constant(g.pick(-1, g.width))), g.constant([1]), shape)
+        return g("Mul", x, g("Expand", g.cast(g("Mod", positions, g.constant(2))), kept))
+    if way == 2:
+        return g("Add", x, g("Slice", g.filters(256), g.constant([0]), g.size(x, -1)))
+    return g("GatherElements", x, g("Expand", g("Mod", g("Mul", positions, positions), last), shape), axis=-1)
+
+
+def over_tokens(g, x):
+    if g.sides > 1 or g.is_exact:
+        return g("PRelu", x, g.filters(g.width, *[1] * g.sides))
+    gains, way = g.filters(g.width), g.rng.randrange(3)
+    if way == 0:
+        weights = [g.filters(1, 3 * g.width, g.width) for _ in range(2)]
+        states = g("GRU", g("Transpose", x, perm=[2, 0, 1]), *weights, hidden_size=g.width)
+        return g("Transpose", g.with_axes("Squeeze", states, [1]), perm=[1, 2, 0])
+    tokens = g("Transpose", g("Tanh", x), perm=[0, 2, 1])
+    if way == 1:
+        other, attributes = g("Sin", tokens), {"domain": "com.microsoft", "epsilon": 1.0}
+        mixed = g("SkipLayerNormalization", tokens, other, gains, gains, **attributes)
+    else:
+        g.is_quadratic = True
+        weights = g.filters(g.width, 3 * g.width), g.filters(3 * g.width)
+        mixed = g("Attention", tokens, *weights, domain="com.microsoft", num_heads=2)
+    return g("Transpose", mixed, perm=[0, 2, 1])
+
+
 def branch(g, x):
     """The size of an axis chooses what happens."""
 
@@ -312,6 +347,6 @@ def branch(g, x):
 
 LAYERS = [
     *[convolution, pool, pad, resize, crop, skip, as_rows, across, other_type] * 3,
-    *[transposed_convolution, pad_by_size, by_size, attention, rearrange, quantised] * 2,
-    *[in_groups, branch],
+    *[transposed_convolution, pad_by_size, by_size, attention, rearrange, quantised, masked] * 2,
+    *[in_groups, over_tokens, branch],
 ]
