@@ -20,6 +20,11 @@ def test_random_graphs_at_the_fitted_size_and_far_from_it(first):
     assert outcomes["split"] >= 10
 
 
+@pytest.mark.parametrize("seed", [pytest.param(203, id="a reshaped piece of an empty batch")])
+def test_random_graphs_that_reach_rare_cases(seed):
+    assert onnx_graphs.compare(seed) == "split"
+
+
 class Images(quantization.CalibrationDataReader):
     def __init__(self, model):
         self.left = iter([random_feeds(model, IMAGE)])

@@ -82,10 +82,11 @@ impl Restated<'_> {
         if let Some(constants) = (0..new.len()).map(constant).collect::<Option<Vec<_>>>() {
             return message::node("Reshape", &[self.piece, &scopes.ints(&constants)], &[output]);
         }
-        // A size that turns out to be zero must mean what it did.
+        // A size that turns out to be zero must mean what it did. No axis is repeated by a zero here: ONNX
+        // Runtime would turn a single computed size into -1, which fails beside an empty axis.
         let allows_zero = self.node.int("allowzero", 0) != 0;
         let stated = self.node.int_data(1).unwrap_or_default();
-        let size = |axis: usize| match constant(axis).filter(|&it| it != 0 || !allows_zero) {
+        let size = |axis: usize| match fixed(axis) {
             Some(constant) => scopes.ints(&[constant]),
             None if !allows_zero && stated.get(axis) == Some(&-1) => scopes.ints(&[-1]),
             None => self.size(scopes, axis),
