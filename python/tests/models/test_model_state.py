@@ -18,6 +18,7 @@ STATEFUL = {
         a2 = Identity(b) b2 = Neg(a) }""",
     "a state with one more axis": """g (float[3,16] x, float[16] s) => (t) <int64[2] to = {1, 16}> {
         top = ReduceMax<keepdims = 0>(x) a = Add(s, top) t = Reshape(a, to) }""",
+    "a counter": "g (float[1,16] x, float n) => (m) { top = ReduceMax<keepdims = 0>(x) m = Add(n, top) }",
     "a generator": "g (float[16] s) => (y, t) { t = Neg(s) u = Softsign(t) y = Concat<axis = 0>(u, u) }",
 }
 
@@ -48,6 +49,7 @@ def test_no_output_lies_over_an_input(name, flags):
         "g (float[4,16] x) => (y) { y = Relu(x) }",
         "g (float[4,16] x) => (y, z) { a = Relu(x) y = Concat<axis = 1>(a, a) z = ReduceMax(y) }",
         "g (int64[4,16] x, int64[4,16] mask) => (y) { a = Mul(x, mask) y = Cast<to = 1>(a) }",
+        "g (float[4,16] x, float[1] k) => (y) { a = Mul(x, k) y = ReduceMax<keepdims = 0>(a) }",
     ],
 )
 def test_a_model_without_state_pays_nothing(text):

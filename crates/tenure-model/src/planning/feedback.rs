@@ -33,6 +33,8 @@ fn may_have_state(graph: &Graph) -> bool {
 /// What state keeps from run to run, beside the width of its elements.
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness {
+    /// A scalar, such as a score or a loss, is like no tensor that has axes.
+    Scalar,
     Elements(Dim),
     /// Its shape but for this axis.
     AllBut(usize, Vec<Dim>),
@@ -42,5 +44,6 @@ fn likenesses(tensor: &Tensor, may_grow: bool) -> impl Iterator<Item = (u64, Lik
     let Tensor { shape, bits, .. } = tensor;
     let all_but = |axis: usize| Likeness::AllBut(axis, [&shape[..axis], &shape[axis + 1..]].concat());
     let grown = (0..shape.len()).filter(move |_| may_grow).map(all_but);
-    grown.chain([Likeness::Elements(product(shape))]).map(|likeness| (*bits, likeness))
+    let whole = if shape.is_empty() { Likeness::Scalar } else { Likeness::Elements(product(shape)) };
+    grown.chain([whole]).map(|likeness| (*bits, likeness))
 }
