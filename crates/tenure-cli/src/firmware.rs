@@ -22,11 +22,21 @@ pub fn describe(ram: &Ram) -> String {
         table(&rows)
     );
     if !unpriced.is_empty() {
-        text += &format!(
-            "\nThat is a lower bound, since the needs of these operators are unknown: {unpriced:?}."
-        );
+        text += &format!("\n{}", lower_bound(unpriced));
     }
     text += &format!("\n\ntflite::MicroMutableOpResolver<{}> resolver;", resolver.len());
     text.extend(resolver.iter().map(|call| format!("\nresolver.{call};")));
+    text
+}
+
+/// Why a figure is only a lower bound.
+pub fn lower_bound(unpriced: &[String]) -> String {
+    let mut text = format!(
+        "That is only a lower bound. TFLite Micro lacks these operators or their types, or their needs are \
+         unknown: {unpriced:?}."
+    );
+    if unpriced.iter().any(|kind| kind == "DEQUANTIZE" || kind == "DENSIFY") {
+        text += "\nIt cannot load float16 or sparse weights. `tenure fit` stores them as plain constants.";
+    }
     text
 }

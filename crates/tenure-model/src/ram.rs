@@ -16,7 +16,8 @@ pub struct Ram {
     pub tensor_bytes: u64,
     /// The part for the interpreter's records, the kernels' own data, and variables.
     pub record_bytes: u64,
-    /// The kinds of operator whose needs are unknown. If there are any, `ram_bytes` is a lower bound.
+    /// The kinds of operator whose needs are unknown, or that TFLite Micro lacks for their types. If there are
+    /// any, `ram_bytes` is a lower bound.
     pub unpriced: Vec<String>,
     /// The calls, such as `AddConv2D()`, that register the operators for which TFLite Micro has a kernel.
     pub resolver: Vec<String>,

@@ -180,7 +180,7 @@ def test_a_fitted_model_can_be_planned_and_fitted_again():
     assert again["ram_bytes"] <= report["ram_bytes"]
     assert outputs(planned, again["ram_bytes"]) == outputs(content)
     assert fit(first, 40_000, *HOST)[0] == first
-    assert "WHILE #1, which cannot be split" in run_fit(first, "--ram", 10_000, *HOST)[0].stderr
+    assert "WHILE #4, which cannot be split" in run_fit(first, "--ram", 10_000, *HOST)[0].stderr
 
 
 def test_the_interface_the_metadata_and_appended_files_stay():
@@ -232,6 +232,20 @@ def test_a_size_out_of_reach_gives_the_least_and_its_cause():
     assert run_fit(content, "--ram", least - 1, *HOST)[0].returncode == 1
 
 
+def test_a_lower_bound_is_never_stated_as_the_arena():
+    content = sandwich(lambda graph, x: graph.add("GELU", [x], [graph.like(x)]))
+    report = fit(content, 1 << 20, *HOST)[1]
+    assert report["fits"] is None
+    for figures in (report["arena"], json.loads(run_fit(content, "--json")[0].stdout)["tradeoffs"][0]):
+        assert figures["unpriced"] == ["GELU"]
+        assert figures["ram_bytes"] > 2 * 30 * 26 * 24
+    for flags in ([], ["--ram", "1MiB"]):
+        summary = run_fit(content, *flags)[0].stdout
+        assert "at least" in summary.splitlines()[0]
+        assert '["GELU"]' in summary
+        assert " fits " not in summary
+
+
 def test_a_model_compiled_for_an_accelerator_is_left_alone():
     model = Model()
     graph = model.main
@@ -266,6 +280,7 @@ def test_the_outputs_of_the_command(tmp_path):
     ).stdout
     fitted, report = fit(content, 16 << 10, *HOST)
     assert "resolver.AddWhile();" in summary
+    assert "The fitted file is for TFLite Micro" in summary
     assert str(report["ram_bytes"]) in (tmp_path / "data.cc").read_text()
     assert "DEPTHWISE_CONV_2D #1" in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
     assert "multiplications" in tenure("fit", path, "--picture", tmp_path / "b.svg").stdout

@@ -130,6 +130,32 @@ def test_an_unknown_operator_is_named_and_makes_the_figure_a_lower_bound(tmp_pat
     assert "NET_LEAST_RAM_BYTES" in (tmp_path / "net.h").read_text()
 
 
+@pytest.mark.parametrize(
+    ("kind", "dtype", "weights"),
+    [
+        ("CONV_2D", "float32", "int8"),
+        ("CONV_2D", "uint8", "uint8"),
+        ("NEG", "float16", None),
+        ("EXP", "int8", None),
+    ],
+)
+def test_a_type_that_a_kernel_lacks_is_unpriced(kind, dtype, weights):
+    model = Model()
+    graph = model.main
+    x = graph.input([1, 4, 4, 2], dtype)
+    if weights:
+        inputs = [x, graph.constant([[[[1, 2]]]] * 2, weights), graph.constant([0, 0])]
+        y = graph.add(kind, inputs, [graph.like(x)], "Conv2D", strideH=1, strideW=1)
+    else:
+        y = graph.add(kind, [x], [graph.like(x)])
+    content = model.finish(y)
+    with pytest.raises(RuntimeError):
+        outputs(content)
+    report = plan(content, *HOST)
+    assert report["unpriced"] == [kind]
+    assert run_plan(content, "--capacity", "1MiB").returncode == 1
+
+
 def test_with_a_target_the_capacity_is_that_of_the_whole_arena(content, tmp_path):
     whole, embed = ram(content, "cortex-m4"), ("--embed", tmp_path / "out.tflite")
     flags = ("--target", "cortex-m4", "--capacity")

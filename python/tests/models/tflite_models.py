@@ -12,6 +12,7 @@ from tflite_micro import runtime
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
 TYPES = {"float32": 0, "float16": 1, "int32": 2, "int64": 4, "bool": 6, "int16": 7, "int8": 9, "resource": 13}
+TYPES |= {"uint8": 3}
 PLAN_ENTRY = b"OfflineMemoryAllocation"
 
 

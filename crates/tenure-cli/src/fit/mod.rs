@@ -112,7 +112,7 @@ impl Job<'_> {
         }
         if *json {
             let mut result = json!(report);
-            result["fits"] = true.into();
+            result["fits"] = report.unpriced().is_empty().then_some(true).into();
             return self.print_json(result);
         }
         output::print(&text::fitted(&self.name, report, flags.has_target(), output.as_deref()))

@@ -10,28 +10,39 @@ use crate::output::{count, table};
 
 const BAR_WIDTH: u64 = 30;
 const SPLITS_SHOWN: usize = 12;
+const FOR_MICRO: &str = "The fitted file is for TFLite Micro. For LiteRT keep the original: this one is larger, and pieces are slower there.";
 
 pub fn fitted(name: &str, report: &FitReport, has_target: bool, output: Option<&Path>) -> String {
     let what = if report.arena.is_some() { "an arena" } else { "activations" };
     let (before, after) = (ByteSize(report.original_ram_bytes), ByteSize(report.ram_bytes));
     let mut parts = vec![match (report.changed, report.splits.is_empty()) {
+        _ if !report.unpriced().is_empty() => format!(
+            "{name} is not known to fit. It needs an arena of at least {after}, and what {:?} take.",
+            report.unpriced()
+        ),
         (false, _) => format!("{name} fits as it is, with {what} of {after}."),
-        (true, true) => format!("{name} fits with a plan alone, in {what} of {after}."),
+        (true, true) => format!("{name} fits without being split, in {what} of {after}."),
         (true, false) => format!("{name} fits in pieces, with {what} of {after} instead of {before}."),
     }];
+    if report.changed {
+        parts.push(costs(report));
+    }
     if !report.splits.is_empty() {
-        parts.extend([costs(report), splits(&report.splits, "").join("\n")]);
+        parts.push(splits(&report.splits, "").join("\n"));
     }
     parts.push(match &report.arena {
         Some(arena) if has_target => firmware::describe(arena),
         Some(arena) => format!(
-            "With no --target it fits on every one, and this needs the most.\n{}",
+            "With no --target every one counts, and this needs the most.\n{}",
             firmware::describe(arena)
         ),
         None => {
             "The memory is predicted for ONNX Runtime on the CPU, without the inputs and the weights.".into()
         }
     });
+    if report.changed && report.arena.is_some() {
+        parts.push(FOR_MICRO.into());
+    }
     parts.push(output.map_or("Nothing was written; -o names the file.".into(), |path| {
         format!("Wrote {}.", path.display())
     }));
@@ -42,12 +53,16 @@ fn change(before: u64, after: u64) -> String {
     format!("{:+.1}%", 100.0 * (after as f64 - before as f64) / before.max(1) as f64)
 }
 
+fn memory(unpriced: &[String]) -> &'static str {
+    if unpriced.is_empty() { "memory" } else { "memory, at least" }
+}
+
 fn costs(report: &FitReport) -> String {
     let row =
         |label: &str, before, after| vec![label.into(), count(before), count(after), change(before, after)];
     table(&[
         ["", "before", "after"].map(String::from).into(),
-        row("memory", report.original_ram_bytes, report.ram_bytes),
+        row(memory(report.unpriced()), report.original_ram_bytes, report.ram_bytes),
         row("multiplications", report.original_multiplications, report.multiplications),
         row(
             if report.arena.is_some() { "flash" } else { "file" },
@@ -93,12 +108,21 @@ pub fn tradeoffs(name: &str, tradeoffs: &[Tradeoff]) -> String {
             (change(whole.multiplications, it.multiplications), format!("{:.2} x", it.time_ratio));
         vec![ByteSize(it.ram_bytes).to_string(), count(it.ram_bytes), more, time, it.splits.to_string()]
     };
-    let head = ["memory", "bytes", "multiplications", "time, estimated", "splits"].map(String::from).into();
+    let head = [memory(&whole.unpriced), "bytes", "multiplications", "time, estimated", "splits"]
+        .map(String::from)
+        .into();
     let table = table(&[head].into_iter().chain(tradeoffs.iter().map(row)).collect::<Vec<_>>());
     let bar = |it: &Tradeoff| {
         "  ".to_owned() + &"#".repeat((BAR_WIDTH * it.ram_bytes).div_ceil(whole.ram_bytes.max(1)) as usize)
     };
     let bars = [String::new()].into_iter().chain(tradeoffs.iter().map(bar));
     let lines: Vec<_> = table.lines().zip(bars).map(|(line, bar)| format!("{line}{bar}")).collect();
-    format!("{name} can run in:\n\n{}\n\n--ram SIZE -o OUT writes the quickest that fits.", lines.join("\n"))
+    let (verb, caveat) = match &whole.unpriced[..] {
+        [] => ("can run in", String::new()),
+        unpriced => ("needs at least", firmware::lower_bound(unpriced) + "\n"),
+    };
+    format!(
+        "{name} {verb}:\n\n{}\n\n{caveat}--ram SIZE -o OUT writes the quickest that fits.",
+        lines.join("\n")
+    )
 }

@@ -15,9 +15,10 @@ pub struct FitReport {
     /// The file's format.
     pub format: Format,
     /// For TFLite, the whole arena. For ONNX, the activations that ONNX Runtime is predicted to hold
-    /// at once, with the outputs and without the inputs.
+    /// at once, with the outputs and without the inputs. It is a lower bound if there are
+    /// [`unpriced`](Self::unpriced) operators.
     pub ram_bytes: u64,
-    /// The same, for the model as it was.
+    /// The same, for the model as it was, but with any float16 and sparse TFLite weights made plain.
     pub original_ram_bytes: u64,
     /// False if the result is the original file.
     pub changed: bool,
@@ -39,6 +40,17 @@ pub struct FitReport {
     pub arena: Option<Ram>,
     /// What the result rests on, or where it may not hold.
     pub warnings: Vec<String>,
+}
+
+impl FitReport {
+    /// As [`Ram::unpriced`]. With any, the model is not known to fit.
+    pub fn unpriced(&self) -> &[String] {
+        unpriced(&self.arena)
+    }
+}
+
+pub(super) fn unpriced(arena: &Option<Ram>) -> &[String] {
+    arena.as_ref().map_or(&[], |arena| &arena.unpriced)
 }
 
 /// Operators that run in pieces together.
@@ -83,6 +95,9 @@ pub struct OperatorLoad {
 pub struct Tradeoff {
     /// As in [`FitReport`].
     pub ram_bytes: u64,
+    /// As [`Ram::unpriced`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unpriced: Vec<String>,
     /// As in [`FitReport`].
     pub multiplications: u64,
     /// As in [`FitReport`].
@@ -92,10 +107,11 @@ pub struct Tradeoff {
 }
 
 impl Tradeoff {
-    pub(super) fn new(network: &Network, division: &Division, ram_bytes: u64) -> Self {
+    pub(super) fn new(network: &Network, division: &Division, ram_bytes: u64, unpriced: &[String]) -> Self {
         let multiplications = network.steps.iter().map(|step| step.multiplications).sum::<f64>();
         Self {
             ram_bytes,
+            unpriced: unpriced.into(),
             multiplications: (multiplications + division.cost.multiplications).round() as u64,
             time_ratio: 1.0 + division.cost.time / network.time().max(1.0),
             splits: division.stage_count(),

@@ -40,6 +40,21 @@ pub mod quantization {
     pub const FIELD_COUNT: usize = 7;
 }
 
+pub mod sparsity {
+    pub const TRAVERSAL_ORDER: usize = 0;
+    pub const BLOCK_MAP: usize = 1;
+    pub const DIMENSIONS: usize = 2;
+    pub const FIELD_COUNT: usize = 3;
+}
+
+/// Of a sparse tensor.
+pub mod dimension {
+    pub const FORMAT: usize = 0;
+    pub const DENSE_SIZE: usize = 1;
+    pub const SEGMENTS: usize = 3;
+    pub const INDICES: usize = 5;
+}
+
 pub mod operator {
     pub const CODE_INDEX: usize = 0;
     pub const INPUTS: usize = 1;
@@ -92,6 +107,7 @@ pub mod signature {
 }
 
 pub const FLOAT32_TYPE: u8 = 0;
+pub const FLOAT16_TYPE: u8 = 1;
 pub const INT32_TYPE: u8 = 2;
 pub const BOOL_TYPE: u8 = 6;
 pub const INT16_TYPE: u8 = 7;

@@ -6,6 +6,7 @@ mod flexbuffer;
 mod reference;
 mod resources;
 mod sizes;
+mod types;
 
 pub use resources::Resources;
 pub use sizes::{Sizes, is_priced};
@@ -26,7 +27,7 @@ pub struct Demand {
     pub scratch: Vec<u64>,
     /// Each time that it asks for a tensor's description while it is prepared, a new one is made.
     pub inspected: Vec<TensorId>,
-    /// If not, it may take more than this.
+    /// If not, it may take more than this, or need a kernel that TFLite Micro lacks.
     pub is_known: bool,
 }
 
@@ -40,7 +41,7 @@ impl Demand {
             inspected: Vec::new(),
             is_known: false,
         };
-        demand.is_known = demand.add(kernel, target).is_some();
+        demand.is_known = demand.add(kernel, target).is_some() && types::are_supported(kernel);
         demand
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::survey::Survey;
 use crate::error::Result;
-use crate::graph::{Dim, Graph, TensorId};
+use crate::graph::{Dim, Graph, TensorId, product};
 use crate::tflite::flatbuffer::Table;
 use crate::tflite::prepend::{
     Fields, Value, add_buffer, int_bytes, old_fields, old_tables, with_root_fields,
@@ -68,6 +68,11 @@ pub fn plain(element: u8, shape: &[Dim]) -> Fields {
     vec![(tensor::SHAPE, Value::Ints(ints(shape))), (tensor::TYPE, Value::Number(element.into()))]
 }
 
+/// The options of a CONCATENATION.
+pub fn joining(axis: usize) -> BuiltinOptions {
+    Some((schema::options::CONCATENATION, vec![(0, Value::Number(axis as u32))]))
+}
+
 pub fn ints(sizes: &[Dim]) -> Vec<i32> {
     sizes.iter().map(|&size| size as i32).collect()
 }
@@ -122,7 +127,7 @@ impl<'a> Draft<'a> {
         Ok(self.tensors[old].byte(tensor::TYPE)? == FLOAT32_TYPE)
     }
 
-    pub fn with_data(&mut self, mut tensor: Fields, data: Vec<u8>) -> Value {
+    fn with_data(&mut self, mut tensor: Fields, data: Vec<u8>) -> Value {
         let buffer = self
             .buffers_by_content
             .entry(data)
@@ -139,6 +144,12 @@ impl<'a> Draft<'a> {
         let index = graph.add(self.with_data(plain(INT32_TYPE, shape), int_bytes(&key.1)));
         graph.constants.insert(key, index);
         index
+    }
+
+    /// A constant with the type and the quantisation of an old tensor.
+    pub fn zeros(&mut self, graph: &mut Subgraph, like: TensorId, shape: &[Dim]) -> Result<Index> {
+        let bytes = product(shape) as usize * self.graph.tensors[like].bits as usize / 8;
+        Ok(graph.add(self.with_data(self.like(like, shape)?, vec![0; bytes])))
     }
 
     pub fn list(&mut self, graph: &mut Subgraph, values: &[Dim]) -> Index {
@@ -171,6 +182,20 @@ impl<'a> Draft<'a> {
             outputs,
             options.map(|(kind, fields)| (kind, Value::Table(fields))),
         )
+    }
+
+    /// Adds an operator to `graph`, with one output [`like`](Self::like) an old tensor, and returns that.
+    pub fn then(
+        &mut self,
+        graph: &mut Subgraph,
+        kind: &str,
+        inputs: &[Index],
+        (like, shape): (TensorId, &[Dim]),
+        options: BuiltinOptions,
+    ) -> Result<Index> {
+        let output = graph.add(Value::Table(self.like(like, shape)?));
+        graph.operators.push(self.operator(kind, inputs, &[output], options));
+        Ok(output)
     }
 
     /// An old operator on other tensors.

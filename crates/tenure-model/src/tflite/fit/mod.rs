@@ -3,8 +3,11 @@
 
 mod carried;
 mod draft;
+mod fold;
+mod guard;
 mod known;
 mod rewrite;
+mod sparse;
 mod steps;
 mod survey;
 mod turn;
@@ -22,8 +25,10 @@ use survey::Survey;
 const PRICES: Prices =
     Prices { copy: 1.0, rejoin: 0.0, reread: 0.0, call: 300.0, loop_records: 40, slice_records: 8 };
 
-pub struct Tflite<'a> {
-    model: &'a Model,
+pub struct Tflite {
+    /// With its weights folded.
+    model: Model,
+    is_folded: bool,
     options: Options,
     /// With none stated, the result must suit all.
     targets: Vec<Target>,
@@ -34,8 +39,10 @@ pub struct Tflite<'a> {
     obstacle: Option<String>,
 }
 
-impl<'a> Tflite<'a> {
-    pub fn new(model: &'a Model, options: &Options) -> Result<Self> {
+impl Tflite {
+    pub fn new(model: &Model, options: &Options) -> Result<Self> {
+        let folded = fold::fold(&model.bytes)?.map(Model::from_bytes).transpose()?;
+        let (is_folded, model) = (folded.is_some(), folded.unwrap_or_else(|| model.clone()));
         // A plan for the target with the most scratch leaves room for the others'.
         let targets = options.targets();
         let (planned_for, most_records) = (targets[0], targets[targets.len() - 1]);
@@ -99,11 +106,17 @@ impl<'a> Tflite<'a> {
             .target(planned_for)
             .overwrite_inputs(options.overwrite_inputs)
             .planner(survey_planner());
-        Ok(Self { model, options, targets, graph: graph.clone(), network, survey, record_bytes, obstacle })
+        let mut graph = graph.clone();
+        let Ram { unpriced, .. } = Ram::largest(&model.bytes, &targets)?;
+        graph.warnings.extend(
+            (!unpriced.is_empty()).then(|| format!("every size is a lower bound, because of {unpriced:?}")),
+        );
+        Ok(Self { model, is_folded, options, targets, graph, network, survey, record_bytes, obstacle })
     }
 
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
         let ram = Ram::largest(&file, &self.targets)?;
+        let changed = changed || self.is_folded;
         Ok(Candidate { ram_bytes: ram.ram_bytes, ram: Some(ram), content: file.into(), changed })
     }
 
@@ -122,7 +135,7 @@ impl<'a> Tflite<'a> {
     }
 }
 
-impl Rewriter for Tflite<'_> {
+impl Rewriter for Tflite {
     fn graph(&self) -> &Graph {
         &self.graph
     }
@@ -139,7 +152,8 @@ impl Rewriter for Tflite<'_> {
         self.obstacle.as_deref()
     }
 
-    /// A plan that holds only for some kernels is not kept, even if the model fits with it.
+    /// Its weights are folded, since it would not load otherwise. A plan that holds only for some kernels is
+    /// not kept, even if the model fits with it.
     fn original(&self) -> Result<Candidate> {
         let fault =
             PresentPlan::of(&self.model.bytes)?.and_then(|plan| plan.fault(&self.graph, &self.options));
@@ -155,7 +169,7 @@ impl Rewriter for Tflite<'_> {
             return self.candidate(embedded.model, embedded.changed);
         }
         let entries = division.entries(&self.network);
-        let file = rewrite::rewrite(&self.model.bytes, &self.graph, &self.survey, &self.network, entries)?;
+        let file = rewrite::rewrite(&self.model.bytes, &self.graph, &self.survey, &self.network, &entries)?;
         self.candidate(self.with_plan(&file)?, true)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::draft::{Draft, Index, Subgraph, plain};
+use super::draft::{Draft, Index, Subgraph, joining, plain};
+use super::guard::Unchecked;
 use super::survey::Survey;
 use super::turn::{ENTRY_LENGTH, Turn};
 use crate::error::Result;
@@ -20,41 +21,38 @@ pub fn rewrite(
     graph: &Graph,
     survey: &Survey,
     network: &Network,
-    mut entries: Vec<Entry>,
+    entries: &[Entry],
 ) -> Result<Vec<u8>> {
     let file = File::new(bytes);
     let mut draft = Draft::new(file.root()?, graph, survey)?;
     let mut main = draft.main();
-    main.vacancies = vacate(&draft, network, &mut entries);
-    for entry in &entries {
+    main.vacancies = vacancies(&draft, network, entries);
+    let mut unchecked = Unchecked::new(&draft);
+    for entry in entries {
         match entry {
-            Entry::Whole(step) => main.operators.push(draft.old_operator(network.steps[*step].operator)),
-            Entry::Split(split) if network.style == Style::Unrolled => {
-                unroll(&mut draft, &mut main, network, split)?
+            Entry::Whole(step) => {
+                unchecked.follow(&network.steps[*step]);
+                main.operators.push(draft.old_operator(network.steps[*step].operator));
             }
-            Entry::Split(split) => add_loop(&mut draft, &mut main, network, split)?,
+            Entry::Split(split) => {
+                unchecked.check(&mut draft, &mut main, &split.stage.as_step(), network.style)?;
+                let write = if network.style == Style::Unrolled { unroll } else { add_loop };
+                write(&mut draft, &mut main, network, split)?;
+            }
         }
     }
     draft.finish(bytes, main)
 }
 
-/// Drops the operators that unpack weights for loops alone, and returns the tensors that leave the main graph.
-fn vacate(draft: &Draft, network: &Network, entries: &mut Vec<Entry>) -> Vec<usize> {
+/// The tensors that leave the main graph.
+fn vacancies(draft: &Draft, network: &Network, entries: &[Entry]) -> Vec<usize> {
     let main = &draft.graph.subgraphs[0];
     let mut kept: BTreeSet<_> = main.inputs.iter().chain(&main.outputs).copied().collect();
-    for at in (0..entries.len()).rev() {
-        match &entries[at] {
-            Entry::Whole(step) => match network.steps[*step].outputs[..] {
-                [output] if draft.survey.is_unpacked(output) && !kept.contains(&output) => {
-                    drop(entries.remove(at))
-                }
-                _ => kept.extend(network.steps[*step].operands()),
-            },
-            Entry::Split(split) => {
-                let stays =
-                    |&tensor: &TensorId| network.style == Style::Unrolled || is_carried(draft, tensor);
-                kept.extend(split.stage.as_step().operands().filter(stays));
-            }
+    let stays = |&tensor: &TensorId| network.style == Style::Unrolled || is_carried(draft, tensor);
+    for entry in entries {
+        match entry {
+            Entry::Whole(step) => kept.extend(network.steps[*step].operands()),
+            Entry::Split(split) => kept.extend(split.stage.as_step().operands().filter(stays)),
         }
     }
     let all: BTreeSet<_> = network.steps.iter().flat_map(|step| step.operands()).collect();
@@ -63,7 +61,7 @@ fn vacate(draft: &Draft, network: &Network, entries: &mut Vec<Entry>) -> Vec<usi
 
 /// Whether a loop that reads it gets it from the main graph.
 fn is_carried(draft: &Draft, tensor: TensorId) -> bool {
-    draft.graph.tensors[tensor].storage == Storage::Arena && !draft.survey.is_unpacked(tensor)
+    draft.graph.tensors[tensor].storage == Storage::Arena
 }
 
 fn unroll(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Split) -> Result<()> {
@@ -92,8 +90,7 @@ fn unroll(draft: &mut Draft, main: &mut Subgraph, network: &Network, split: &Spl
                 main.add(Value::Table(draft.like(tensor, &shape)?))
             };
             let inputs: Vec<_> = joined.iter().map(|&(part, _)| part).collect();
-            let options = (options::CONCATENATION, vec![(0, Value::Number(axis as u32))]);
-            main.operators.push(draft.operator("CONCATENATION", &inputs, &[output], Some(options)));
+            main.operators.push(draft.operator("CONCATENATION", &inputs, &[output], joining(axis)));
             parts.insert(0, (output, shape));
         }
     }
@@ -183,8 +180,7 @@ fn seed(
 ) -> Result<Index> {
     let shape = seed_shape(draft, result);
     if !draft.survey.is_batched(result) {
-        let width = network.tensors[result].bits as usize / 8;
-        return Ok(main.add(draft.with_data(draft.like(result, &shape)?, vec![0; width])));
+        return draft.zeros(main, result, &shape);
     }
     let mut source = result;
     for step in network.steps.iter().rev() {
@@ -198,20 +194,15 @@ fn seed(
                 .unwrap_or(source);
         }
     }
-    let then = |draft: &mut Draft, main: &mut Subgraph, kind, inputs: &[Index], like, shape: &[Dim]| {
-        let output = main.add(Value::Table(draft.like(like, shape)?));
-        main.operators.push(draft.operator(kind, inputs, &[output], None));
-        Result::<_>::Ok(output)
-    };
     let own = seed_shape(draft, source);
     let inputs = [source as Index, draft.list(main, &vec![0; own.len()]), draft.sizes(main, source, &own)];
-    let mut seed = then(draft, main, "SLICE", &inputs, source, &own)?;
+    let mut seed = draft.then(main, "SLICE", &inputs, (source, &own), None)?;
     if own != shape {
         let sizes = draft.sizes(main, result, &shape);
-        seed = then(draft, main, "RESHAPE", &[seed, sizes], source, &shape)?;
+        seed = draft.then(main, "RESHAPE", &[seed, sizes], (source, &shape), None)?;
     }
     if !(draft.is_float(source)? && draft.is_float(result)?) {
-        seed = then(draft, main, "CAST", &[seed], result, &shape)?;
+        seed = draft.then(main, "CAST", &[seed], (result, &shape), None)?;
     }
     Ok(seed)
 }
@@ -222,7 +213,5 @@ fn blank(draft: &mut Draft, main: &mut Subgraph, seed: Index, result: TensorId) 
     let padding: Vec<_> =
         shape.iter().zip(seed_shape(draft, result)).flat_map(|(size, own)| [0, size - own]).collect();
     let padding = draft.constant(main, &[shape.len() as Dim, 2], &padding);
-    let blank = main.add(Value::Table(draft.like(result, shape)?));
-    main.operators.push(draft.operator("PAD", &[seed, padding], &[blank], None));
-    Ok(blank)
+    draft.then(main, "PAD", &[seed, padding], (result, shape), None)
 }

@@ -44,19 +44,19 @@ fn multiplications(kernel: &Kernel) -> Option<f64> {
     Some(product(count) as f64 * each as f64)
 }
 
-/// Whether the operators that move pieces can take the tensors that this rule cuts.
+/// Whether the operators that move pieces can take it.
+pub fn is_movable(kernel: &Kernel, operand: &Operand) -> bool {
+    let tensor = kernel.tensor(operand);
+    [FLOAT32_TYPE, INT8_TYPE, INT16_TYPE, INT32_TYPE].contains(&operand.element)
+        && operand.quantization[0].len() <= size_of::<f32>()
+        && tensor.shape.len() <= MAX_RANK
+        && (tensor.storage == Storage::Arena || operand.data.len() as u64 == tensor.bytes())
+}
+
+/// Whether all of the tensors that this rule cuts are movable.
 fn is_sliceable(kernel: &Kernel, rule: &Rule) -> bool {
-    let is_movable = |operand: &Option<&Operand>| {
-        operand.is_some_and(|operand| {
-            let tensor = kernel.tensor(operand);
-            [FLOAT32_TYPE, INT8_TYPE, INT16_TYPE, INT32_TYPE].contains(&operand.element)
-                && operand.quantization[0].len() <= size_of::<f32>()
-                && tensor.shape.len() <= MAX_RANK
-                && (tensor.storage == Storage::Arena || operand.data.len() as u64 == tensor.bytes())
-        })
-    };
-    let mut sliced = kernel.inputs.iter().zip(&rule.inputs).filter(|(_, axis)| axis.is_some());
-    sliced.all(|(input, _)| is_movable(input)) && kernel.outputs.iter().all(is_movable)
+    let sliced = kernel.inputs.iter().zip(&rule.inputs).filter_map(|(input, axis)| axis.and(Some(input)));
+    sliced.chain(&kernel.outputs).all(|operand| operand.is_some_and(|it| is_movable(kernel, it)))
 }
 
 fn rules(kernel: &Kernel) -> Option<Vec<Rule>> {

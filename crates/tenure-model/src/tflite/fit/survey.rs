@@ -1,11 +1,11 @@
 //! Goes through the operators in order, and keeps the rules that hold wherever the model runs.
 //!
-//! Beyond what TFLite Micro does, LiteRT resizes inputs whose signature is dynamic, and unpacks weights.
+//! Beyond what TFLite Micro does, LiteRT resizes inputs whose signature is dynamic.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{known, steps};
-use crate::graph::{Storage, TensorId};
+use crate::graph::TensorId;
 use crate::splitting::{Rule, Step, Window};
 use crate::tflite::kernels::{Kernel, Operand};
 
@@ -31,10 +31,7 @@ impl Dynamic {
 #[derive(Default)]
 pub struct Survey {
     dynamic: HashMap<TensorId, Dynamic>,
-    /// Weights that DENSIFY and DEQUANTIZE make from constants. LiteRT's default delegate takes them as constants
-    /// only beside the operator that reads them, and gives a slice or a loop unwritten memory for sparse ones.
-    /// Each has whether DENSIFY made it.
-    unpacked: HashMap<TensorId, bool>,
+    movable: HashSet<TensorId>,
 }
 
 impl Survey {
@@ -42,34 +39,19 @@ impl Survey {
         self.dynamic.get(&tensor) == Some(&Dynamic::Batch)
     }
 
-    pub fn is_unpacked(&self, tensor: TensorId) -> bool {
-        self.unpacked.contains_key(&tensor)
+    pub fn is_movable(&self, tensor: TensorId) -> bool {
+        self.movable.contains(&tensor)
     }
 
     pub fn step(&mut self, kernel: &Kernel) -> Step {
         let mut step = steps::step(kernel);
-        if self.unpacks(kernel) {
-            self.unpacked.extend(step.outputs.iter().map(|&output| (output, kernel.kind == "DENSIFY")));
-            step.rules.clear();
-        } else if !known::is_understood(kernel) {
+        if !known::is_understood(kernel) {
             step.rules.clear();
         }
-        let is_unpacked = |input: &Option<TensorId>| input.is_some_and(|input| self.is_unpacked(input));
-        step.rules.retain(|rule| {
-            step.inputs.iter().zip(&rule.inputs).all(|(input, axis)| axis.is_none() || !is_unpacked(input))
-        });
+        let inputs = kernel.inputs.iter().flatten();
+        self.movable.extend(inputs.filter(|input| steps::is_movable(kernel, input)).map(|input| input.id));
         self.follow_sizes(kernel, &mut step);
         step
-    }
-
-    fn unpacks(&self, kernel: &Kernel) -> bool {
-        let ([Some(input)], [Some(_)]) = (&kernel.inputs[..], &kernel.outputs[..]) else { return false };
-        let is_stored = kernel.tensor(input).storage == Storage::Constant;
-        match kernel.builtin {
-            Some("DENSIFY") => is_stored,
-            Some("DEQUANTIZE") => is_stored || self.unpacked.get(&input.id) == Some(&true),
-            _ => false,
-        }
     }
 
     /// An operator with dynamic operands keeps its rules only if it passes a batch through, uncut.

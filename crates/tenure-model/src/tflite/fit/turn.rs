@@ -83,32 +83,18 @@ impl<'a, 'b> Turn<'a, 'b> {
         region
     }
 
-    fn operand(&mut self, operand: Operand) -> Result<Index> {
+    fn operand(&mut self, operand: Operand) -> Index {
         match operand {
-            Operand::Piece(piece) => Ok(self.pieces[piece]),
-            Operand::Whole(tensor) => self.whole(tensor),
+            Operand::Piece(piece) => self.pieces[piece],
+            // A loop's body declares a constant again, on the same buffer.
+            Operand::Whole(tensor) => {
+                *self.wholes.entry(tensor).or_insert_with(|| self.graph.add(self.draft.old_tensor(tensor)))
+            }
         }
-    }
-
-    /// A loop's body declares a constant again, on the same buffer, and unpacks weights itself.
-    fn whole(&mut self, tensor: TensorId) -> Result<Index> {
-        if let Some(&index) = self.wholes.get(&tensor) {
-            return Ok(index);
-        }
-        let index = self.graph.add(self.draft.old_tensor(tensor));
-        self.wholes.insert(tensor, index);
-        if self.draft.survey.is_unpacked(tensor)
-            && let Some(maker) = self.network.steps.iter().find(|step| step.outputs.contains(&tensor))
-        {
-            let inputs =
-                maker.inputs.iter().flatten().map(|&it| self.whole(it)).collect::<Result<Vec<_>>>()?;
-            self.graph.operators.push(self.draft.copy(maker.operator, &inputs, &[index])?);
-        }
-        Ok(index)
     }
 
     fn slice(&mut self, from: Operand, tensor: TensorId, region: &Region) -> Result<Index> {
-        let (source, mut begins) = (self.operand(from)?, region.origins.clone());
+        let (source, mut begins) = (self.operand(from), region.origins.clone());
         if let Operand::Piece(piece) = from {
             let outer = self.region(&self.split.stage.body.pieces[piece], Cut::rows);
             if outer.shape == region.shape {
@@ -161,7 +147,7 @@ impl<'a, 'b> Turn<'a, 'b> {
         // The input that states the output's shape.
         let stated = match self.draft.graph.subgraphs[0].operators[position].kind.as_str() {
             "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS" => {
-                let source = inputs[0].map_or(Ok(-1), |input| self.operand(input))?;
+                let source = inputs[0].map_or(-1, |input| self.operand(input));
                 let sizes = self.draft.sizes(self.graph, result, &shape);
                 self.add("RESHAPE", &[source, sizes], outputs[0]);
                 return Ok(());
@@ -174,10 +160,10 @@ impl<'a, 'b> Turn<'a, 'b> {
             _ => None,
         };
         let input = |(at, input): (usize, &Option<Operand>)| match stated {
-            Some((position, sizes)) if position == at => Ok(sizes),
-            _ => input.map_or(Ok(-1), |input| self.operand(input)),
+            Some((position, sizes)) if position == at => sizes,
+            _ => input.map_or(-1, |input| self.operand(input)),
         };
-        let inputs = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let inputs: Vec<_> = inputs.iter().enumerate().map(input).collect();
         self.graph.operators.push(self.draft.copy(position, &inputs, &outputs)?);
         Ok(())
     }
