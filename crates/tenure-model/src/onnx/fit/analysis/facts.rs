@@ -3,7 +3,7 @@
 //! The walk knows one run: that at the fitted sizes, with the stored value of every input that has one.
 //! Its results count here only where nothing that they came from can change.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::lists;
 use super::operators::{self, Cuttable, Operands, Outputs, Shape};
@@ -40,13 +40,16 @@ pub struct Facts {
     pub tensors: Vec<Fact>,
     /// By operator and axis of its outputs.
     pub cuttable: HashMap<(usize, usize), Cuttable>,
+    /// The shapes are right in a run in which all of these are zero. They follow from the inputs' shapes alone.
+    pub conditions: BTreeSet<Size>,
 }
 
 impl Facts {
     pub fn new(walked: &Walked) -> Self {
         let blank = |storage| Fact { is_active: storage != Storage::Constant, ..Fact::default() };
         let tensors = walked.graph.tensors.iter().map(|tensor| blank(tensor.storage)).collect();
-        let (mut facts, graph) = (Self { tensors, cuttable: HashMap::new() }, &walked.model.graph);
+        let (mut facts, graph) =
+            (Self { tensors, cuttable: HashMap::new(), conditions: BTreeSet::new() }, &walked.model.graph);
         let stored: HashSet<_> = graph.initializers.iter().map(|tensor| tensor.name).collect();
         for &tensor in stored.iter().filter_map(|&name| walked.ids.get(name)) {
             let fact = &mut facts.tensors[tensor];
@@ -144,6 +147,11 @@ impl Facts {
         };
         let shapes: Vec<_> =
             made.filter(|it| !it.0.is_empty()).map(|it| it.1).zip(values()).map(checked).collect();
+        let open = outputs.conditions.iter().filter(|zero| zero.constant() != Some(0));
+        if !open.clone().all(|zero| zero.is_tractable() && zero.lists().is_empty()) {
+            return Vec::new();
+        }
+        self.conditions.extend(open.cloned());
         self.add_cuttable(index, outputs, &shapes);
         shapes
     }

@@ -52,6 +52,7 @@ impl Ruler {
             body.rules(network, index).map(|(step, rule)| (network.steps[step].operator, rule.axis));
         let mut conditions: BTreeSet<_> =
             of_rules.flat_map(|key| source.facts.cuttable[&key].conditions.iter().cloned()).collect();
+        conditions.extend(source.facts.conditions.iter().cloned());
         if is_elastic {
             conditions.extend(sizes().map(|(_, size)| &size - &size / &units * &units));
             conditions.retain(|zero| zero.constant() != Some(0));

@@ -68,5 +68,5 @@ fn attention(
     };
     let total = node.size((bias + 1, 2)).map_or(key[2].clone(), |past| past + &key[2]);
     let cache = |[batch, heads, _, size]: [Size; 4]| -> Shape { vec![batch, heads, total.clone(), size] };
-    Some(Outputs { axes, others: vec![cache(key), cache(value)] })
+    Some(Outputs { others: vec![cache(key), cache(value)], ..Outputs::from_iter(axes) })
 }

@@ -25,6 +25,8 @@ pub struct Outputs {
     pub axes: Vec<Axis>,
     /// The others' shapes, in order. Those that the node lacks are ignored.
     pub others: Vec<Shape>,
+    /// The sizes are right in a run in which all of these are zero.
+    pub conditions: Vec<Size>,
 }
 
 #[derive(Clone)]
@@ -73,7 +75,7 @@ impl Outputs {
 
 impl FromIterator<Axis> for Outputs {
     fn from_iter<T: IntoIterator<Item = Axis>>(axes: T) -> Self {
-        Self { axes: axes.into_iter().collect(), others: Vec::new() }
+        Self { axes: axes.into_iter().collect(), others: Vec::new(), conditions: Vec::new() }
     }
 }
 

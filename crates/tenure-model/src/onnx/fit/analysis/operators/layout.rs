@@ -13,7 +13,10 @@ const FAR: Dim = i32::MAX as Dim;
 pub fn describe(node: &Operands) -> Option<Outputs> {
     let input = node.sizes(0)?;
     match node.kind() {
-        "Reshape" => Some(reshaped(input, &reshape_sizes(node, input)?)),
+        "Reshape" => Some(Outputs {
+            conditions: repeated_sizes(node, input)?,
+            ..reshaped(input, &reshape_sizes(node, input)?)
+        }),
         "Flatten" => {
             let at = node.int("axis", 1);
             let (outer, inner) = input.split_at(node::axis(at, input.len() + usize::from(at >= 0)).ok()?);
@@ -104,6 +107,16 @@ fn reshape_sizes(node: &Operands, input: &[Size]) -> Option<Shape> {
         }
     };
     Some(stated.iter().enumerate().map(inferred).collect())
+}
+
+/// What [`reshape_sizes`] leaves out: the sizes that a computed zero repeats in an empty input. A -1 beside
+/// them lets the reshape succeed, and padding could then make elements from its result.
+fn repeated_sizes(node: &Operands, input: &[Size]) -> Option<Vec<Size>> {
+    let (stated, total) = (node.numbers(1)?, Size::product(input));
+    let may_succeed = node.int("allowzero", 0) == 0 && stated.iter().any(|size| size.constant() == Some(-1));
+    let left_out =
+        |(size, old): &(&Size, &Size)| may_succeed && size.is_factor_of(&total) && !size.is_factor_of(old);
+    Some(stated.iter().zip(input).filter(left_out).map(|(size, old)| size.if_zero(old, 0)).collect())
 }
 
 /// Two axes match in a run in which as many elements lie outside each. Axes that match only by a

@@ -70,7 +70,7 @@ fn normalisation(node: &Operands, first: usize) -> Option<Outputs> {
     };
     let mut statistics = input.to_vec();
     statistics[first..].fill(1.into());
-    Some(Outputs { axes: input.iter().enumerate().map(axis).collect(), others: vec![statistics; 2] })
+    Some(Outputs { others: vec![statistics; 2], ..input.iter().enumerate().map(axis).collect() })
 }
 
 fn reduction(node: &Operands, reduced: &[usize]) -> Option<Outputs> {

@@ -56,8 +56,20 @@ pub fn departs_from_specification(node: &Node) -> bool {
     // Such a pool's padding can be negative.
     let skips_rows = node.kind().contains("Pool")
         && list("kernel_shape").iter().zip(list("strides")).any(|(&kernel, stride)| kernel < stride);
-    node.text("auto_pad").starts_with("SAME")
-        && (has("dilations", 1) || has("output_padding", 0) || skips_rows)
+    let is_same = node.text("auto_pad").starts_with("SAME");
+    is_same && (has("dilations", 1) || has("output_padding", 0) || skips_rows) || may_drop_a_window(node)
+}
+
+/// A pool that rounds up drops a last window that starts in the padding, but shape inference counts that window.
+fn may_drop_a_window(node: &Node) -> bool {
+    let kernel = node.ints("kernel_shape").unwrap_or_default();
+    let get =
+        |name, at: usize, usual| node.ints(name).and_then(|list| list.get(at).copied()).unwrap_or(usual);
+    let starts_outside = |at: usize| {
+        let reach = (kernel[at] - 1).saturating_mul(get("dilations", at, 1)) + 1;
+        get("pads", kernel.len() + at, 0) + get("strides", at, 1) > reach
+    };
+    node.int("ceil_mode", 0) != 0 && (0..kernel.len()).any(starts_outside)
 }
 
 fn has_channels_last(node: &Node) -> bool {
@@ -112,11 +124,7 @@ fn sliding(&Side { reach, stride, padding, rounds_up, .. }: &Side, size: &Size) 
     };
     let overhang = if rounds_up { stride - 1 } else { 0 };
     let room = size + (front + back - reach);
-    let places = match rounds_up {
-        // A last window that would start in the padding is dropped.
-        true => ((room + (2 * stride - 1)) / stride).minimum((size + (front + stride - 1)) / stride),
-        false => room / stride + 1,
-    };
+    let places = if rounds_up { (room + (2 * stride - 1)) / stride } else { room / stride + 1 };
     Some((places, Window::sliding(stride, [front, back + overhang])))
 }
 
