@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import pickle
 
 import numpy
 import pytest
@@ -51,11 +52,18 @@ for make in makers:
         gc.collect(0)
         assert tenure.stats().live_bytes == 0
 
-shared = torch.ones(MIB).share_memory_()
-buffer = tenure.Buffer.from_dlpack(shared)
-assert shared.is_shared()
-shared.set_()
-buffer.fill(b"\\0")
+numpy.ones(MIB, "float32").tofile("values")
+torch.multiprocessing.set_sharing_strategy("file_descriptor")
+mapped = [torch.ones(MIB).share_memory_(), *(torch.from_file("values", it, MIB) for it in (False, True))]
+buffers = [tenure.Buffer.from_dlpack(tensor[3:]) for tensor in mapped]
+assert mapped[0].is_shared()
+torch.multiprocessing.set_sharing_strategy("file_system")
+for tensor, buffer in zip(mapped, buffers):
+    buffer.fill(b"\\0")
+    assert tensor.sum() == 3
+    tensor.untyped_storage()._share_filename_cpu_()
+    buffer.fill(b"\\1")
+    assert tensor.sum() == 3
 """
 
 
@@ -74,6 +82,12 @@ def test_a_tensor_that_has_lost_its_memory_is_refused(size, cause):
     # A failure would print the tensor.
     del tensor
     assert cause in message
+
+
+def test_a_tensor_whose_bytes_are_not_its_values_is_refused():
+    for tensor in (torch.tensor([1 + 2j]).conj(), torch.tensor([1 + 2j]).conj().imag):
+        with pytest.raises((BufferError, RuntimeError), match=r"conjugate|other sign"):
+            tenure.Buffer.from_dlpack(tensor)
 
 
 def c_type(base, *fields, **options):
@@ -106,7 +120,11 @@ POINTERS = {
 
 
 @pytest.mark.parametrize("name", POINTERS)
-@pytest.mark.parametrize("through", [lambda owner: owner, memoryview], ids=["itself", "a view"])
+@pytest.mark.parametrize(
+    "through",
+    [lambda owner: owner, memoryview, lambda owner: pickle.PickleBuffer(memoryview(owner))],
+    ids=["itself", "a view", "a view of a view"],
+)
 def test_objects_and_pointers_are_refused(name, through):
     with pytest.raises(BufferError, match="objects or pointers"):
         tenure.Buffer.adopt(through(POINTERS[name]))

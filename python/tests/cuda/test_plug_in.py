@@ -132,6 +132,21 @@ def test_device_tensors_do_not_trim_malloc(program, runtime):
     program(source, "--cuda", env=runtime)
 
 
+def test_a_buffer_keeps_a_pinned_tensors_memory(program, runtime):
+    source = """
+        import torch
+        tensor = torch.ones(MIB).pin_memory()
+        buffer = tenure.Buffer.from_dlpack(tensor)
+        assert (buffer.place, tensor.is_pinned()) == ("pinned", True)
+        tensor.share_memory_()
+        assert torch.ones(MIB).pin_memory().data_ptr() != buffer.address
+        address = buffer.address
+        del buffer
+        assert address in [it.data_ptr() for it in [torch.ones(MIB).pin_memory() for _ in range(2)]]
+    """
+    program(source, "--cuda", env=runtime)
+
+
 def test_a_buffer_keeps_a_device_tensors_memory(program, runtime):
     source = """
         import torch

@@ -268,11 +268,10 @@ fn adopt<M: Managed>(
     if size > 0 && tensor.data.is_null() {
         return Err("the tensor has no memory");
     }
-    let addresses = address.addr().get()..address.addr().get().saturating_add(size);
-    let keep = |lender: Lender<'_>| {
-        lender.keep(addresses, place == Place::Host).ok_or("the tensor does not lie within its storage")
+    let (address, kept) = match lender.filter(|_| size > 0) {
+        Some(lender) => lender.keep(address, size, place)?,
+        None => (address, Box::new(()) as _),
     };
-    let kept = lender.filter(|_| size > 0).map(keep).transpose()?;
     // SAFETY: the owners keep the memory valid, and Rust never takes a slice of it.
     let memory = unsafe { tenure::Buffer::from_raw_parts(address, size, place, (owned, kept)) }.into_shared();
     Ok(Buffer { memory, writable: flags & READ_ONLY == 0, element, shape })

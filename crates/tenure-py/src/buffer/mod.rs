@@ -1,5 +1,6 @@
 //! A share of some memory, with a type and a shape for those who take it without a copy.
 
+mod alias;
 mod dlpack;
 mod element;
 mod pointers;

@@ -5,9 +5,12 @@ use pyo3::types::{PyMemoryView, PyType};
 
 use crate::modules::loaded;
 
-/// A format says nothing of what a view was cast from, so the view's owner is asked too.
+/// A format says nothing of what a view was cast from, so the view's owners are asked too.
 pub fn are_in(view: &Bound<'_, PyMemoryView>) -> PyResult<bool> {
     let owner = view.getattr("obj")?;
+    if owner.cast().map_or(Ok(false), are_in)? {
+        return Ok(true);
+    }
     for view in [Ok(view.clone()), PyMemoryView::from(&owner)].into_iter().flatten() {
         if are_in_format(view.getattr("format")?.extract::<String>()?.as_bytes()) {
             return Ok(true);
