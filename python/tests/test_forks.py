@@ -68,6 +68,55 @@ assert os.wait()[1] == 0
     program(FORKS + source, plain=True)
 
 
+def test_a_recording_may_end_while_another_thread_forks(program):
+    source = """
+pool, is_done = tenure.Pool(), False
+def record():
+    while not is_done:
+        with pool.record("job.csv"):
+            pool.allocate(100)
+thread = threading.Thread(target=record)
+thread.start()
+signal.alarm(120)
+for _ in range(1000):
+    fork_once()
+is_done = True
+thread.join()
+"""
+    program(FORKS + source, plain=True)
+
+
+def test_the_threads_return_if_the_call_that_forked_does_not(program):
+    source = """
+def go_on():
+    for _ in range(1000):
+        pass
+    counts.append(threads())
+os.register_at_fork(after_in_parent=go_on)
+tenure.default_pool().allocate(8 * MIB)
+fork_once()
+assert counts == [1, 2]
+"""
+    program(FORKS + source, plain=True)
+
+
+def test_sigterm_ends_a_process_that_is_stuck_in_a_fork(python):
+    source = """
+import os, signal, threading
+lock = threading.Lock()
+lock.acquire()
+def stick():
+    os.kill(os.getpid(), signal.SIGTERM)
+    lock.acquire(timeout=60)
+    os.abort()
+os.register_at_fork(before=stick)
+import tenure
+tenure.install(report=True)
+os.fork()
+"""
+    python("-c", source, status=-signal.SIGTERM)
+
+
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="this Python never warns")
 def test_the_programs_own_thread_still_causes_the_warning(program):
     source = """

@@ -20,6 +20,9 @@ use crate::termination;
 /// A frame's address, and the instruction that it is at.
 type Position = (usize, i64);
 
+/// Each look slows the program, and an event loop that forks in C seems never to return from that call.
+const MOST_LOOKS: usize = 200;
+
 /// With the call that forks.
 static PAUSE: PerProcess<(Pause, Position)> = PerProcess::new();
 
@@ -36,7 +39,7 @@ fn before_fork(py: Python<'_>) {
     let is_main = unsafe { libc::syscall(libc::SYS_gettid) } as u32 == std::process::id();
     if let Some(caller) = positions(py).next().filter(|_| is_main) {
         PAUSE.set((py.detach(|| Pause::new(termination::interrupt)), caller));
-        resume_later();
+        resume_later(MOST_LOOKS);
     }
 }
 
@@ -44,19 +47,19 @@ fn resume() {
     drop(PAUSE.lock().and_then(|mut pause| pause.take()));
 }
 
-fn resume_later() {
-    extern "C" fn pending(_: *mut c_void) -> c_int {
+fn resume_later(looks: usize) {
+    extern "C" fn pending(looks: *mut c_void) -> c_int {
         // SAFETY: Python makes a pending call with the GIL held.
         let py = unsafe { Python::assume_attached() };
-        match PAUSE.with(|(_, caller)| *caller) {
+        match PAUSE.with(|(_, caller)| *caller).zip(looks.addr().checked_sub(1)) {
             // This is another hook, or the warning about the program's own threads.
-            Some(caller) if positions(py).skip(1).any(|outer| outer == caller) => resume_later(),
+            Some((caller, left)) if positions(py).skip(1).any(|outer| outer == caller) => resume_later(left),
             _ => resume(),
         }
         0
     }
-    // SAFETY: the function needs no argument.
-    if unsafe { ffi::Py_AddPendingCall(Some(pending), ptr::null_mut()) } != 0 {
+    // SAFETY: the function takes its argument as a number.
+    if unsafe { ffi::Py_AddPendingCall(Some(pending), ptr::without_provenance_mut(looks)) } != 0 {
         resume();
     }
 }

@@ -6,8 +6,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::mpsc;
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
@@ -27,6 +27,8 @@ pub const THREAD: &str = "tenure-closing";
 /// child inherits neither state.
 static WAITING: AtomicU32 = AtomicU32::new(0);
 static SIGNALLED: AtomicU32 = AtomicU32::new(0);
+/// The thread has ended for a fork, which may be stuck.
+static IS_PAUSED: AtomicBool = AtomicBool::new(false);
 
 /// Runs `action` on a thread of its own before the signal ends the process.
 pub fn run_first(action: fn()) {
@@ -80,10 +82,11 @@ impl Drop for Waiter {
 impl Waiter {
     fn wait_and_run(&self, shift: &Shift) -> Result<(), Paused> {
         let action = self.0;
+        IS_PAUSED.store(false, SeqCst);
         while let seen = SIGNALLED.load(SeqCst)
             && seen != process::id()
         {
-            shift.check()?;
+            shift.check().inspect_err(|_| IS_PAUSED.store(true, SeqCst))?;
             futex(libc::FUTEX_WAIT, seen);
         }
         let (done, is_done) = mpsc::channel();
@@ -102,16 +105,33 @@ extern "C" fn on_signal(_: c_int) {
     if current_handler() != our_handler() {
         return;
     }
-    if WAITING.load(SeqCst) != process::id() {
+    let is_repeated = SIGNALLED.swap(process::id(), SeqCst) == process::id();
+    if WAITING.load(SeqCst) != process::id() || (is_repeated && IS_PAUSED.load(SeqCst)) {
         return terminate();
     }
-    SIGNALLED.store(process::id(), SeqCst);
     interrupt();
     // SAFETY: polling no descriptors only sleeps, and `errno` is this thread's own.
     unsafe {
         let errno = *libc::__errno_location();
         libc::poll(ptr::null_mut(), 0, PAUSE_MILLISECONDS);
+        if IS_PAUSED.load(SeqCst) {
+            repeat_at_the_deadline();
+        }
         *libc::__errno_location() = errno;
+    }
+}
+
+/// The C library's timers may allocate, which a handler must not.
+fn repeat_at_the_deadline() {
+    // SAFETY: zeroed settings are valid, and the kernel writes only the timer's id.
+    unsafe {
+        let (mut event, mut time): (libc::sigevent, libc::itimerspec) = (mem::zeroed(), mem::zeroed());
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGTERM);
+        time.it_value.tv_sec = DEADLINE.as_secs() as _;
+        let mut timer: c_int = 0;
+        if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0 {
+            libc::syscall(libc::SYS_timer_settime, timer, 0, &time, ptr::null_mut::<libc::itimerspec>());
+        }
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Shift {
 struct State {
     thread: Option<JoinHandle<()>>,
     is_to_pause: bool,
+    /// A thread waits for its end, perhaps with a lock that the end of a pause needs.
+    is_joined: bool,
     /// While it has no thread.
     work: Option<Work>,
 }
@@ -53,6 +55,13 @@ impl Shift {
         self.check()?;
         thread::park_timeout(duration);
         self.check()
+    }
+
+    fn ask_to_pause(&self) {
+        let mut state = self.state.lock();
+        state.is_to_pause = !state.is_joined;
+        drop(state);
+        self.wake();
     }
 
     fn wake(&self) {
@@ -147,6 +156,7 @@ impl<R: Send + 'static> Worker<R> {
 
     /// Wakes it, and waits for its end. `None` if it panicked, or got no thread after a pause.
     pub fn join(self) -> Option<R> {
+        self.shift.state.lock().is_joined = true;
         self.shift.resume().ok()?;
         self.shift.wake();
         let result = self.result.lock().recv().ok()?;
@@ -166,10 +176,7 @@ impl Pause {
     pub fn new(interrupt: fn()) -> Self {
         let mut shifts = Running::with_all(|all| all.clone());
         shifts.retain(|shift| shift.process.check().is_ok());
-        for shift in &shifts {
-            shift.state.lock().is_to_pause = true;
-            shift.wake();
-        }
+        shifts.iter().for_each(|shift| shift.ask_to_pause());
         let deadline = Instant::now() + PATIENCE;
         shifts.iter().for_each(|shift| shift.await_exit(deadline, interrupt));
         Self(shifts)
