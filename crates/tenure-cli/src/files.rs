@@ -43,6 +43,16 @@ pub fn claim_model(path: &Path, model: &Model) -> Result<Output, Failure> {
     claim.map_err(Failure::bad_input)
 }
 
+/// Fails unless the model's external weights are beside `file`, or can be put there.
+pub fn check_weights(file: &Output, model: &Model) -> Result<(), Failure> {
+    if file.is_stream() { Ok(()) } else { model.check_weights(file.name()).map_err(Failure::bad_input) }
+}
+
+/// Nothing belongs beside a name such as /dev/null.
+pub fn copy_weights(file: &Output, model: &Model) -> Result<(), Failure> {
+    if file.is_stream() { Ok(()) } else { model.copy_weights(file.name()).map_err(Failure::bad_input) }
+}
+
 /// Writes a C array if the name asks for one, and otherwise the model itself.
 pub fn write_model(file: &Output, model: &[u8], ram: Option<&Ram>) -> Result<(), Failure> {
     write(file, |out| match CArray::for_path(file.name(), model, ram) {

@@ -105,6 +105,18 @@ fn an_output_replaces_its_own_kind_and_no_other() {
 }
 
 #[test]
+fn a_plan_whose_ids_span_lines_is_a_plan() {
+    let desk = Desk::new();
+    fs::write(desk.path("q.csv"), "id,lower,upper,size\n\"a\nb\",0,2,8\n").unwrap();
+    desk.run("tenure plan q.csv -o out && tenure plan q.csv -o out", 0);
+}
+
+#[test]
+fn a_model_is_not_replaced_if_another_output_fails() {
+    Desk::new().refuses("tenure fit m.tflite --ram 64KiB -o m.tflite --picture /dev/full", "/dev/full");
+}
+
+#[test]
 fn an_input_is_refused_under_any_name() {
     let desk = Desk::new();
     desk.run(

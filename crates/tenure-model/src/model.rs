@@ -114,6 +114,14 @@ impl Model {
         fit::weights::copies(self, output).map(drop)
     }
 
+    /// As [`Fitted::copy_weights`], for a form of this model that is to be written at `output`.
+    ///
+    /// # Errors
+    /// Likewise.
+    pub fn copy_weights(&self, output: impl AsRef<Path>) -> Result<()> {
+        fit::weights::copy(self, output.as_ref())
+    }
+
     /// Whether it is more than a file that begins as a model does.
     #[doc(hidden)]
     pub fn is_well_formed(&self) -> bool {

@@ -67,9 +67,16 @@ fn is_plan(path: &Path) -> io::Result<bool> {
     if !start(path)?.lines().next().is_some_and(is_header) {
         return Ok(false);
     }
-    let mut columns = None;
-    for row in BufReader::new(File::open(path)?).split(b'\n') {
-        let row = row?;
+    let (mut columns, mut row, mut is_quoted) = (None, Vec::new(), false);
+    for line in BufReader::new(File::open(path)?).split(b'\n') {
+        let line = line?;
+        // An id in quotes may span lines.
+        is_quoted ^= line.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
+        row.extend(line);
+        if is_quoted {
+            continue;
+        }
+        let row = std::mem::take(&mut row);
         let cells = row.trim_ascii_end().split(|&byte| byte == b',');
         let Some(columns) = columns else {
             columns = Some(cells.count());
@@ -81,5 +88,5 @@ fn is_plan(path: &Path) -> io::Result<bool> {
             return Ok(false);
         }
     }
-    Ok(true)
+    Ok(!is_quoted)
 }

@@ -138,11 +138,6 @@ impl Output {
     }
 }
 
-/// What [`Output::is_stream`] would say.
-pub fn is_stream(path: &Path) -> bool {
-    Target::of(path).is_ok_and(|target| target.is_stream())
-}
-
 fn refusal(reason: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::AlreadyExists, reason.into())
 }

@@ -1,6 +1,7 @@
 """The summary and the files that `tenure plan` writes for a model."""
 
 import csv
+import os
 import subprocess
 from xml.etree import ElementTree
 
@@ -108,3 +109,22 @@ def test_external_weights_are_inputs_and_their_copies_are_outputs(tmp_path):
         result = tenure(*words)
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize("command", ["plan --steps=0 --ordered-model", "fit --ram=1GiB -o"])
+def test_a_written_model_gets_its_own_weights(command, tmp_path):
+    verb, *flags = command.split()
+    for seed, folder in enumerate(["ours", "other", "pipe", "empty"]):
+        (tmp_path / folder).mkdir()
+        if seed < 2:
+            model = onnx_networks.images(seed)
+            onnx.save(model, tmp_path / folder / "m.onnx", save_as_external_data=True, location="weights")
+    os.mkfifo(tmp_path / "pipe/weights")
+    (tmp_path / "ours/weights").chmod(0o600)
+    words = [verb, tmp_path / "ours/m.onnx", "--dim=batch=1", "--dim=height=32", "--dim=width=32", *flags]
+    for folder in "other", "pipe":
+        result = tenure(*words, tmp_path / folder / "out.onnx")
+        assert (result.returncode, "holds something else" in result.stderr) == (2, True)
+    assert tenure(*words, tmp_path / "empty/out.onnx").returncode == 0
+    assert (tmp_path / "empty/weights").read_bytes() == (tmp_path / "ours/weights").read_bytes()
+    assert (tmp_path / "empty/weights").stat().st_mode & 0o777 == 0o600

@@ -61,10 +61,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (name, start) = (arguments.model.display().to_string(), Instant::now());
     let model = Model::open(&arguments.model).map_err(|error| explain(&name, &error))?;
     let picture = files::claim(&arguments.picture, Kind::PICTURE, &model.files())?;
-    if let Some(path) = arguments.output.as_ref().filter(|path| !tenure_output::is_stream(path)) {
-        model.check_weights(path).map_err(|error| explain(&name, &error))?;
-    }
     let output = arguments.output.as_ref().map(|path| files::claim_model(path, &model)).transpose()?;
+    output.iter().try_for_each(|file| files::check_weights(file, &model))?;
     let job = Job { arguments, name, start, output, picture };
     let options = arguments.flags.options().unrolled(arguments.unrolled);
     match arguments.ram {
@@ -104,11 +102,12 @@ impl Job<'_> {
         for warning in &report.warnings {
             let _ = writeln!(io::stderr(), "tenure: warning: {warning}");
         }
-        if let Some(file) = &self.output {
-            write(&fitted, file)?;
-        }
         if let Some(file) = &self.picture {
             files::write(file, |out| picture::loads(out, &self.name, report))?;
+        }
+        // Last, since it may replace the input.
+        if let Some(file) = &self.output {
+            write(&fitted, file)?;
         }
         if *json {
             let mut result = json!(report);
@@ -141,9 +140,6 @@ fn write(fitted: &Fitted, file: &Output) -> Result<(), Failure> {
         fitted.write_to(&mut bytes).map_err(Failure::bad_input)?;
         return files::write_model(file, &bytes, fitted.report().arena.as_ref());
     }
-    // Nothing belongs beside a name such as /dev/null.
-    if !file.is_stream() {
-        fitted.copy_weights(file.name()).map_err(Failure::bad_input)?;
-    }
+    files::copy_weights(file, fitted.original())?;
     files::write(file, |out| fitted.write_to(out))
 }

@@ -54,7 +54,7 @@ impl Fitted {
     /// # Errors
     /// If the weights cannot be found or copied, or `path` or another file is in their place.
     pub fn copy_weights(&self, path: impl AsRef<Path>) -> Result<()> {
-        weights::copy(&self.original, path.as_ref())
+        self.original.copy_weights(path)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Brings a model's external weights to where its fitted copy is written.
+//! Brings a model's external weights to where a new form of it is written.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -16,7 +16,7 @@ pub fn copy(model: &Model, output: &Path) -> Result<()> {
     copies(model, output)?.into_iter().try_for_each(|(from, to)| {
         fs::create_dir_all(to.with_file_name("")).map_err(|error| named(&to, &error))?;
         let mut weights = File::open(&from).map_err(|error| named(&from, &error))?;
-        let copy = Output::claim(&to, WEIGHTS, &[]).map_err(Error::io)?;
+        let copy = Output::companion(&to, WEIGHTS, &from).map_err(Error::io)?;
         copy.write(|out| io::copy(&mut weights, out).map(drop)).map(drop).map_err(Error::io)
     })
 }
@@ -55,6 +55,10 @@ fn named(path: &Path, error: &io::Error) -> Error {
 }
 
 fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
+    // Opening a pipe would wait for its other end.
+    if !b.is_file() {
+        return Ok(false);
+    }
     let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
     loop {
         let (first, second) = (a.fill_buf()?, b.fill_buf()?);

@@ -109,6 +109,7 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
     let picture = files::claim(&common.picture, Kind::PICTURE, &inputs)?;
     let header = files::claim(&arguments.header, Kind::HEADER, &inputs)?;
     let ordered_file = files::claim(&arguments.ordered_model, files::kind_of(&model), &inputs)?;
+    ordered_file.iter().try_for_each(|file| files::check_weights(file, &model))?;
     let embedded_file = arguments.embed.as_ref().map(|path| files::claim_model(path, &model)).transpose()?;
     let (plan, refusal) = search(common, &model, start).map_err(explain)?;
 
@@ -156,6 +157,7 @@ pub fn run(common: &super::Arguments) -> Result<(), Failure> {
         files::write(file, |out| out.write_all(header.as_bytes()))?;
     }
     if let Some((file, bytes)) = ordered_file.as_ref().zip(ordered) {
+        files::copy_weights(file, &model)?;
         files::write(file, |out| out.write_all(&bytes))?;
     }
     if let Some((file, embedded)) = embedded_file.as_ref().zip(embedded.as_ref()) {
