@@ -14,9 +14,10 @@ usage: python -m tenure [OPTION ...] (SCRIPT | COMMAND | -m MODULE | -c CODE) [A
 
 import os
 import re
+import signal
 import sys
 
-from tenure import _install
+from tenure import _install, _job
 
 VALUES = {"--limit": "TENURE_LIMIT", "--profile": "TENURE_PROFILE", "--trace": "TENURE_TRACE"}
 COMPARE = "--compare"
@@ -30,7 +31,7 @@ def refuse(reason: str) -> None:
 
 def take_options(arguments: list[str]) -> dict[str, str]:
     """Remove our options from the front, and return them as environment variables."""
-    settings = {"TENURE_INSTALL": _install.FIRST}
+    settings = _job.new()
     while arguments and (arguments[0].startswith("--") or arguments[0] == "-h"):
         option, has_value, value = arguments.pop(0).partition("=")
         if option == "--":
@@ -40,7 +41,7 @@ def take_options(arguments: list[str]) -> dict[str, str]:
             sys.exit(0)
         if option in FLAGS and not has_value:
             settings[FLAGS[option]] = "1"
-        elif option in VALUES and (value or (arguments and not has_value)):
+        elif option in VALUES and (value or not (has_value or (arguments or ["--"])[0].startswith("--"))):
             settings[VALUES[option]] = value or arguments.pop(0)
         else:
             # The value is left out, since it may be a secret that was meant for the program.
@@ -68,15 +69,22 @@ def main() -> None:
     if not hasattr(sys, "_tenure_pth"):
         refuse("the package must be installed in this Python's site-packages; or call tenure.install()")
     command = command_for(arguments)
-    if settings.pop(COMPARE, None):
+    compares = settings.pop(COMPARE, None)
+    os.environ.update(settings)
+    # A shell script may change its folder, and would go on if one of its commands were refused.
+    os.environ.update({name: os.path.abspath(path) for name in _job.OUTPUTS if (path := _job.setting(name))})
+    try:
+        _install.check_outputs(arguments)
+    except OSError as error:
+        refuse(str(error))
+    if compares:
         from tenure._compare import compare
 
-        try:
-            _install.check_outputs(os.environ | settings, arguments)
-        except OSError as error:
-            refuse(str(error))
-        sys.exit(compare(command, settings))
-    os.execve(command[0], command, os.environ | settings)
+        sys.exit(compare(command))
+    # Python ignores these, and another kind of program would inherit that.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(command[0], command)
 
 
 def command_for(arguments: list[str]) -> list[str]:

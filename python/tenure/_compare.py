@@ -1,10 +1,13 @@
 """`--compare`: runs a job with the pool and without it, and measures both from outside."""
 
 import contextlib
+import fcntl
 import os
 import select
 import signal
+import stat
 import sys
+import termios
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -24,15 +27,19 @@ class Run(NamedTuple):
     peak_bytes: int
 
 
-def compare(command: list[str], settings: dict[str, str]) -> int:
+def compare(command: list[str]) -> int:
     """Return the first exit status that is not 0."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith("TENURE_")}
     # The terminal sends these to the job too, which decides when to end.
     for number in signal.SIGINT, signal.SIGQUIT:
         signal.signal(number, lambda number, _: _interruptions.append(number))
-    position = _seek(0, os.SEEK_CUR)
+    position, piped = _seek(0, os.SEEK_CUR), _piped_bytes()
     # The pool goes first, so a cold disk cache counts against it.
-    runs = {"tenure": _run(command, os.environ | settings)}
+    runs = {"tenure": _run(command, dict(os.environ))}
+    if _has_read(piped):
+        print(_table(runs), file=sys.stderr)
+        print("tenure: the job read from a pipe, so it was not run again; use < FILE", file=sys.stderr)
+        return 2
     if not _interruptions and runs["tenure"].status not in (-signal.SIGINT, -signal.SIGQUIT, -signal.SIGTERM):
         _seek(position, os.SEEK_SET)
         runs["without"] = _run(command, plain)
@@ -47,6 +54,22 @@ def _seek(offset: int, whence: int) -> int:
         return os.lseek(0, offset, whence)
     except OSError:
         return 0
+
+
+def _piped_bytes() -> int | None:
+    """The bytes that wait in standard input, if that is a pipe. It is -1 once the pipe has ended."""
+    try:
+        if not stat.S_ISFIFO(os.fstat(0).st_mode):
+            return None
+    except OSError:
+        return None
+    is_ready = bool(select.select([0], [], [], 0)[0])
+    return int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder) or -is_ready
+
+
+def _has_read(piped_bytes: int | None) -> bool:
+    """A second run would then get other input, and could write its result over the first one's."""
+    return piped_bytes is not None and (_piped_bytes() or 0) < piped_bytes
 
 
 def _run(command: list[str], environment: dict[str, str]) -> Run:

@@ -7,10 +7,9 @@ from the environment, and `tenure.pth` calls `at_startup` in each.
 import os
 import sys
 
-from tenure import _exits, _hooks, _limits, _native, _profiling, _program
+from tenure import _exits, _hooks, _job, _limits, _native, _profiling, _program
 from tenure._warning import warn
 
-FIRST, CHILD = "1", "child"
 # A name in these folders stands for a stream, such as /dev/stdout. No file belongs beside it.
 STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")
 
@@ -38,17 +37,19 @@ def install(
     cuda: also put PyTorch's CUDA tensors on each device's pool. It must come before CUDA's first use.
     """
     global _is_child
-    mode, profile = os.environ.get("TENURE_INSTALL"), None
-    if mode != "0" and not _hooks.are_installed():
-        _is_child = mode == CHILD
-        report, trace = report or _is_on("TENURE_REPORT"), trace or os.environ.get("TENURE_TRACE")
-        profile = os.environ.get(_profiling.VARIABLE)
+    profile = None
+    if os.environ.get("TENURE_INSTALL") != "0" and not _hooks.are_installed():
+        _is_child = _job.follows()
+        if not _is_child:
+            _job.lead()
+        report, trace = report or _is_on("TENURE_REPORT"), trace or _job.setting("TENURE_TRACE")
+        profile = _job.setting(_profiling.VARIABLE)
     _set_limit(limit)
     if report or trace:
         path = os.path.abspath(trace) if trace else None
         _open(report, path)
         os.environ.update({"TENURE_REPORT": "1"} if report else {}, **{"TENURE_TRACE": path} if path else {})
-    os.environ["TENURE_INSTALL"] = CHILD
+    os.environ["TENURE_INSTALL"] = _job.CHILD
     _hooks.install()
     if cuda or _is_on("TENURE_CUDA"):
         from tenure._hooks import torch_cuda
@@ -64,8 +65,8 @@ def at_startup() -> None:
     if _hooks.are_installed() or _program.is_tenures_own():
         return
     try:
-        if os.environ.get("TENURE_INSTALL") != CHILD:
-            check_outputs(dict(os.environ), sys.argv)
+        if not _job.follows():
+            check_outputs(sys.argv)
         install()
     except (OSError, ValueError) as error:
         print(f"tenure: {error}", file=sys.stderr, flush=True)
@@ -77,10 +78,10 @@ def say_unused(variables: list[str]) -> None:
     warn(f"{' and '.join(variables)} did nothing in this process, since tenure is off; set TENURE_INSTALL=1")
 
 
-def check_outputs(settings: dict[str, str], arguments: list[str]) -> None:
+def check_outputs(arguments: list[str]) -> None:
     """Raise `OSError` if a job's trace or profile would destroy a file."""
-    profile = settings.get(_profiling.VARIABLE) if _profiling.leads_the_job() else None
-    _native.check_outputs(settings.get("TENURE_TRACE") or None, profile or None, _program.inputs(arguments))
+    trace, profile = map(_job.setting, _job.OUTPUTS)
+    _native.check_outputs(trace, profile if _profiling.leads_the_job() else None, _program.inputs(arguments))
 
 
 def _set_limit(limit: int | str | None) -> None:
@@ -101,7 +102,7 @@ def _set_limit(limit: int | str | None) -> None:
 
 
 def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "") not in ("", "0")
+    return _job.setting(variable) is not None
 
 
 def _open(report: bool, trace: str | None) -> None:
@@ -127,13 +128,10 @@ def _open(report: bool, trace: str | None) -> None:
 
 
 def _trace_of_child(trace: str | None) -> str | None:
-    if not trace or os.path.dirname(trace) in STREAM_FOLDERS:
-        return None
-    stem, extension = os.path.splitext(trace)
-    return f"{stem}.{os.getpid()}{extension}"
+    return _job.own_name(trace) if trace and os.path.dirname(trace) not in STREAM_FOLDERS else None
 
 
 def _after_fork() -> None:
     global _is_child
     _is_child = True
-    _open(_is_on("TENURE_REPORT"), os.environ.get("TENURE_TRACE"))
+    _open(_is_on("TENURE_REPORT"), _job.setting("TENURE_TRACE"))

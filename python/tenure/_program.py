@@ -22,9 +22,16 @@ def inputs(arguments: list[str]) -> list[str]:
     return ["/dev/stdin", *arguments, *(word.partition("=")[2] for word in arguments if "=" in word)]
 
 
+def _lacks_its_script() -> bool:
+    """If the script was forgotten, its first argument stands in its place."""
+    name = sys.argv[0] if sys.argv else ""
+    has_run = hasattr(sys.modules.get("__main__"), "__file__")
+    return not (has_run or name in ("", "-", "-c", "-m") or os.path.exists(name))
+
+
 def command() -> str:
     """The command line, in the form from which a profile takes the program's name."""
-    words = [os.path.basename(sys.executable), *sys.orig_argv[1:]]
+    words = [os.path.basename(sys.executable), *([] if _lacks_its_script() else sys.orig_argv[1:])]
     # A backslash must not end a word, which would join it to the next.
     text = " ".join(word.rstrip("\\").replace(" ", "\\ ") for word in words)
     return text.encode(errors="replace").decode()

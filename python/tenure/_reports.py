@@ -69,7 +69,7 @@ class Profile:
         self._file = self._path or os.path.join(self._folder or "", "with.profile")
         self._report, self._process = None, os.getpid()
         try:
-            _profiling.start(self._file, is_first=not self._path or _profiling.leads_the_job())
+            self._file = _profiling.start(self._file, is_first=not self._path or _profiling.leads_the_job())
         except BaseException:
             self._remove_folder()
             raise

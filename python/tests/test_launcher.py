@@ -168,3 +168,15 @@ def test_a_setting_that_has_no_pool_to_tune_says_so(python):
     assert python("-c", "import numpy", env=setting).stderr.count("TENURE_CACHE_LIMIT did nothing") == 1
     assert python("-c", "import tenure; tenure.install()", env=setting).stderr == ""
     assert python("-c", "", env=setting | {"TENURE_INSTALL": "0"}).stderr == ""
+
+
+def test_another_kind_of_program_inherits_no_ignored_signal(python):
+    command = ["grep", "SigIgn", "/proc/self/status"]
+    assert python("-m", "tenure", *command).stdout == subprocess.check_output(command, text=True)
+
+
+def test_compare_does_not_run_a_job_again_without_its_piped_input(python, tmp_path):
+    source = "open('result', 'w').write(open(0).read())"
+    result = python("-m", "tenure", "--compare", "-c", source, stdin="typed", status=2)
+    assert ((tmp_path / "result").read_text(), "read from a pipe" in result.stderr) == ("typed", True)
+    assert "without" in python("-m", "tenure", "--compare", "-c", "pass", stdin="unread").stderr

@@ -29,6 +29,7 @@ pub fn program_name(command: &str) -> String {
         break;
     }
     // If the script was forgotten, the first argument stands in its place.
-    let name = if name.contains("://") { "" } else { name };
+    let is_argument = name.contains("://") || name.contains(['=', ':', '@']) && !name.ends_with(".py");
+    let name = if is_argument { "" } else { name };
     [python, flag, name].into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

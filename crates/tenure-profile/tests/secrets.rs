@@ -26,6 +26,9 @@ fn a_stored_command_is_read_without_its_arguments() {
         ("python --password X", "python"),
         ("python -é X", "python"),
         ("python postgres://u:X@h/d", "python"),
+        ("python u:X@h/d", "python"),
+        ("python -m token=X", "python -m"),
+        ("python lr=0.1/job.py X", "python lr=0.1/job.py"),
         ("server X", "server"),
         ("", ""),
     ] {

@@ -52,7 +52,7 @@ mod _native {
     #[pymodule_export]
     use crate::pool::{Pool, Recording, default_pool};
     #[pymodule_export]
-    use crate::profile::{end_profile, end_profile_at_exit, is_profiling, start_profile};
+    use crate::profile::{end_profile, end_profile_at_exit, has_recorded_since, is_profiling, start_profile};
     #[pymodule_export]
     use crate::redirection::{has_standard_error, note_standard_error};
     #[pymodule_export]

@@ -32,7 +32,7 @@ pub fn create(path: &Path) -> io::Result<impl Write + Send + use<>> {
         let message = format!("cannot write {}: another process is recording to it", path.display());
         return Err(io::Error::new(ErrorKind::WouldBlock, message));
     }
-    Ok(TraceFile { identity: identity(&trace.file)?, trace: Some(trace), held: Vec::new() })
+    Ok(TraceFile { identity: identity(&trace.file)?, trace: Some(trace), held: Vec::new(), written: 0 })
 }
 
 struct TraceFile {
@@ -41,6 +41,7 @@ struct TraceFile {
     identity: (u64, u64),
     /// The rows that wait for the job [to get to work](onset).
     held: Vec<u8>,
+    written: u64,
 }
 
 /// Opens the file again, if the program has closed it.
@@ -62,6 +63,15 @@ fn recover(trace: &mut Growing, ours: (u64, u64)) -> io::Result<()> {
     Ok(())
 }
 
+/// The program may use the same name for a file of its own, which rows would spoil.
+fn check_untouched(trace: &Growing, written: u64) -> io::Result<()> {
+    let file = trace.file.metadata()?;
+    if written > 0 && (file.len() != written || file.nlink() == 0) && !trace.output().is_stream() {
+        return Err(io::Error::other("something else has written to it, or removed it"));
+    }
+    Ok(())
+}
+
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(trace) = &mut self.trace else { return Ok(0) };
@@ -70,8 +80,10 @@ impl Write for TraceFile {
         }
         let lost = |error| explained("the program closed the trace, which cannot be reopened", &error);
         recover(trace, self.identity).map_err(lost)?;
-        trace.write_all(&mem::take(&mut self.held))?;
-        trace.write(bytes)
+        check_untouched(trace, self.written)?;
+        let held = mem::take(&mut self.held);
+        trace.write_all(&held)?;
+        trace.write(bytes).inspect(|count| self.written += (held.len() + count) as u64)
     }
 
     /// The pool calls this once, after the last row.

@@ -44,6 +44,9 @@ def test_an_output_that_would_destroy_a_file_is_refused_before_the_job_runs(pyth
         ("--trace new.csv --profile t.csv job.py", "not a profile"),
         ("--trace new --profile ./new job.py", "another output"),
         ("--compare --trace job.profile -c print(1)", "not a trace"),
+        ("--trace t.csv echo t.csv", "would destroy the input"),
+        ("--profile job.py echo 1", "not a profile"),
+        ("--profile --report job.py", "needs a value"),
     ]:
         result = python("-m", "tenure", *words.split(), status=2)
         assert (cause in result.stderr, result.stdout, files()) == (True, "", before), words
@@ -144,6 +147,66 @@ def test_two_jobs_with_one_trace_keep_their_rows_apart(program, peak, tmp_path):
         """
     program(source, "--trace=t.csv")
     assert [peak(path) for path in [*tmp_path.glob("t.*.csv"), "t.csv"]] == [1000, 7]
+
+
+def test_two_jobs_with_one_profile_each_keep_theirs(program, peak, tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    source = """
+        import numpy
+        numpy.empty(7, "u1")
+        assert os.system(sys.executable + " -m tenure --profile job.profile job.py") == 0
+        """
+    assert "killed" not in program(source, "--profile=job.profile").stderr
+    assert [peak(path) for path in [*tmp_path.glob("job.*.profile"), "job.profile"]] == [1000, 7]
+
+
+@pytest.mark.parametrize("outputs", [BOTH[2:], BOTH[3:]], ids=["both", "a trace"])
+def test_the_commands_of_a_shell_script_are_one_job(python, files, peak, tmp_path, outputs):
+    (tmp_path / "folder").mkdir()
+    script = 'cd folder; "$0" -c pass; SIZE=$1 "$0" ../job.py; SIZE=7 "$0" ../job.py; "$0" -c pass 2>&1'
+    for size in 3000, 2000:
+        assert python("-m", "tenure", *outputs, "sh", "-c", script, sys.executable, size).stdout == ""
+        assert (peak("t.csv"), peak("job.profile")) == (size, size if len(outputs) > 1 else 1000)
+    assert [peak(path) for path in tmp_path.glob("t.*.csv")] == [7, 7]
+
+
+def test_a_job_may_replace_itself(python, files, command):
+    for size in 3000, 2000:
+        source = "import os, sys; os.execv(sys.executable, [sys.executable, 'job.py'])"
+        python(*BOTH, "-c", source, env={"SIZE": str(size)})
+        for name in "job.profile", "t.csv":
+            report = json.loads(command("report", name, "--json").stdout)
+            assert (report["peak_live_bytes"], report["complete"]) == (size, True)
+
+
+@pytest.mark.parametrize("change", ["open('t.csv', 'w').write('mine')", "os.remove('t.csv')"])
+def test_a_trace_ends_if_the_job_takes_its_name(program, tmp_path, change):
+    source = f"""
+        import time, numpy
+        while not os.path.getsize("t.csv"):
+            time.sleep(0.01)
+        {change}
+        numpy.ones(9)
+        """
+    assert "something else has written to it" in program(source, "--trace=t.csv").stderr
+    assert [path.read_text() for path in tmp_path.glob("t.csv")] == ["mine"] * ("mine" in change)
+
+
+def test_a_variable_of_0_names_no_file(python, tmp_path):
+    python("-c", JOB, env={"TENURE_REPORT": "1", "TENURE_TRACE": "0", "TENURE_PROFILE": "0"})
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_argument_is_no_script_and_no_modules_name(python, tmp_path):
+    python("-m", "tenure", "--profile=forgotten", "hf_swordfish", status=2)
+    source = """
+import sys, torch
+model = torch.nn.ModuleDict({sys.argv[1]: torch.nn.Linear(9, 9)})
+kept = model[sys.argv[1]](torch.ones(9999, 9))
+"""
+    python("-m", "tenure", "--profile=keyed", "-c", source, "postgres://u:swordfish@h/d")
+    assert b"model.*" in (tmp_path / "keyed").read_bytes()
+    assert not [name for name in ("forgotten", "keyed") if b"swordfish" in (tmp_path / name).read_bytes()]
 
 
 def test_no_argument_reaches_the_profile_or_a_report(python, command, tmp_path):

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use pyo3::prelude::*;
 use tenure_output::Output;
 use tenure_profile::{Ending, Process, file};
 
@@ -57,15 +58,43 @@ impl Earlier {
     }
 }
 
+/// Fails if another job is still recording there, which it does through a mapping.
+pub fn check_ended(output: &Output) -> io::Result<()> {
+    let path = output.path().display();
+    let is_mapped = |first: &Process| {
+        let mappings = fs::read(format!("/proc/{}/maps", first.identity.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&mappings).contains(&format!(" {path}\n"))
+    };
+    if file::open(output.path()).is_ok_and(|it| !it.is_sealed && it.processes.first().is_some_and(is_mapped))
+    {
+        let message = format!("cannot write {path}: another process is recording to it");
+        return Err(io::Error::new(io::ErrorKind::WouldBlock, message));
+    }
+    Ok(())
+}
+
+/// Whether the profile has records of a job that started at this time or later.
+#[pyfunction]
+pub fn has_recorded_since(profile: PathBuf, microseconds: u64) -> bool {
+    let has_recorded = |processes: &[Process]| {
+        processes.first().is_some_and(|first| first.identity.start >= microseconds)
+            && has_records(processes, &file::parts(&profile))
+    };
+    profile.is_file() && file::open(&profile).is_ok_and(|contents| has_recorded(&contents.processes))
+}
+
+fn has_records(processes: &[Process], parts: &[PathBuf]) -> bool {
+    !parts.is_empty() || processes.iter().any(|process| !process.accounts.is_empty())
+}
+
 /// Whether the job recorded something, and was then ended by a signal or by want of memory. A launcher or a
 /// handler may have turned that into an exit status.
 fn was_killed(profile: &Path, parts: &[PathBuf]) -> bool {
     // One that cannot be judged is kept.
     let Ok(contents) = file::open(profile) else { return true };
-    let has_records = !parts.is_empty() || contents.processes.iter().any(|it| !it.accounts.is_empty());
     let has_suffered = |process: &Process| process.ending.is_none() || process.refusal.is_some();
     let others = parts.iter().filter_map(|part| file::open(part).ok()).flat_map(|part| part.processes);
-    has_records
+    has_records(&contents.processes, parts)
         && match contents.processes.first().and_then(|first| first.ending) {
             Some(Ending::Status(0)) => false,
             Some(Ending::Status(..128) | Ending::Exception) => {

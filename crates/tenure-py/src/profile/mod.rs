@@ -39,6 +39,7 @@ use crate::per_process::PerProcess;
 use crate::redirection::warn;
 use crate::system;
 use autograd::Evaluation;
+pub use earlier::has_recorded_since;
 use files::Files;
 pub use files::PROFILE;
 use interpreter::Interpreter;
@@ -154,6 +155,7 @@ pub fn start_profile(
         if output.is_stream() {
             return Ok(false);
         }
+        earlier::check_ended(&output)?;
         Files::of_first(output)
     } else {
         // Only the first process has an earlier file to spare.

@@ -98,7 +98,10 @@ impl<'py> Variables<'py> {
         let mut paths = HashMap::default();
         while let Some((module, path)) = pending.pop_front() {
             let inner = children.remove(&module).unwrap_or_default();
-            pending.extend(inner.into_iter().map(|(name, inner)| (inner, format!("{path}.{name}"))));
+            // A `ModuleDict`'s key may be the program's data, such as a URL with a password.
+            let is_name = |key: &str| key.chars().all(|it| it.is_alphanumeric() || "_-".contains(it));
+            let named = |key: &str| format!("{path}.{}", if is_name(key) { key } else { "*" });
+            pending.extend(inner.into_iter().map(|(key, inner)| (inner, named(&key))));
             paths.entry(module).or_insert(path);
         }
         paths
