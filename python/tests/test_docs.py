@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 DECODER = """<ir_version: 9, opset_import: ["": 20]>
 decoder (float[batch, past, 8] past_keys, float[batch, new, 8] x) => (float[batch, ?, 8] present_keys) {
     keys = Relu (x)
