@@ -26,6 +26,7 @@ def test_random_graphs_at_the_fitted_size_and_far_from_it(first):
         pytest.param(203, id="a reshaped piece of an empty batch"),
         pytest.param(2031, id="a pool drops its last window"),
         pytest.param(2233, id="an empty batch is reshaped and padded"),
+        pytest.param(8895, id="an average over an image smaller than its window"),
     ],
 )
 def test_random_graphs_that_reach_rare_cases(seed):

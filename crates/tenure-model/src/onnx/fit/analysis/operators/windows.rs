@@ -23,6 +23,7 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
         "MaxPool" | "AveragePool" | "LpPool" | "NhwcMaxPool" | "QLinearAveragePool" => {
             let channels =
                 node.same(if has_channels_last(node) { input.len().checked_sub(1)? } else { 1 })?;
+            let channels = channels.cuttable_if(!may_depend_on_kernel(node, input));
             let outputs = image(node, channels, &node.ints("kernel_shape")?, sliding)?;
             // A second output has positions in the whole input.
             let has_indices = !node.has_one_output();
@@ -70,6 +71,14 @@ fn may_drop_a_window(node: &Node) -> bool {
         get("pads", kernel.len() + at, 0) + get("strides", at, 1) > reach
     };
     node.int("ceil_mode", 0) != 0 && (0..kernel.len()).any(starts_outside)
+}
+
+/// A strided average over an image smaller than its window still has one row. The runtime's kernels count
+/// that row's padding differently, and the number of channels decides which of them runs.
+fn may_depend_on_kernel(node: &Node, input: &[Size]) -> bool {
+    node.int("count_include_pad", 0) != 0
+        && node.ints("strides").unwrap_or_default().iter().any(|&stride| stride > 1)
+        && input.iter().skip(2).any(|size| size.constant().is_none())
 }
 
 fn has_channels_last(node: &Node) -> bool {
