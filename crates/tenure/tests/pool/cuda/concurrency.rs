@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::scope;
@@ -20,22 +21,24 @@ struct Gate {
 }
 
 impl Gate {
-    fn on(stream: &Stream) -> &'static Self {
+    fn on(stream: &Stream) -> Arc<Self> {
         Self::new("cuLaunchHostFunc", stream.handle().addr())
     }
 
     /// Stalls the next call of one of the driver's functions instead.
-    fn before(function: &CStr) -> &'static Self {
+    fn before(function: &CStr) -> Arc<Self> {
         Self::new("stand_in_before", function.as_ptr().expose_provenance())
     }
 
-    fn new(function: &str, place: usize) -> &'static Self {
-        extern "C" fn pass(gate: &Gate) {
+    fn new(function: &str, place: usize) -> Arc<Self> {
+        #[expect(clippy::redundant_allocation, reason = "a box is what C's pointer may own")]
+        extern "C" fn pass(gate: Box<Arc<Gate>>) {
             gate.has_waiter.store(true, SeqCst);
             eventually(|| gate.is_open.load(SeqCst));
         }
-        let gate: &Self = Box::leak(Box::default());
-        call(function, [place, (pass as *const ()).addr(), ptr::from_ref(gate).expose_provenance()]);
+        let gate = Arc::<Self>::default();
+        let owned = Box::into_raw(Box::new(gate.clone()));
+        call(function, [place, (pass as *const ()).addr(), owned.expose_provenance()]);
         gate
     }
 
