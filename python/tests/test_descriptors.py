@@ -65,6 +65,46 @@ def test_a_recording_goes_on_and_closes_nothing_of_the_programs(daemon, tmp_path
     assert (tmp_path / "t.csv").read_text().count(",7777,") == 6000
 
 
+def test_a_recording_survives_a_program_that_keeps_taking_its_number(daemon):
+    daemon(
+        """
+        pool = tenure.Pool()
+        for _ in range(40):
+            with pool.record("t.csv"):
+                for _ in range(30):
+                    take_over_descriptors()
+                    for _ in range(600):
+                        pool.allocate(7777)
+            assert open("t.csv").read().count("alloc,") == 18000
+            os.closerange(3, 1000)
+        """
+    )
+
+
+def test_a_recording_holds_no_pipe_of_the_programs_and_leaves_no_descriptor(daemon):
+    daemon(
+        """
+        import select
+        pool, before = tenure.Pool(), os.listdir("/proc/self/fd")
+        with pool.record("t.csv"):
+            allocate(pool)
+        assert os.listdir("/proc/self/fd") == before
+
+        reader, writer = os.pipe()
+        with pool.record("t.csv"):
+            ours = os.dup2(writer, max(map(int, os.listdir("/proc/self/fd"))))
+            if not os.fork():
+                os._exit(0)
+            os.wait()
+            allocate(pool)
+            while open("t.csv").read().count(",7777,") < 3000:
+                pass
+            os.close(writer), os.close(ours)
+            assert select.select([reader], [], [], 60)[0]
+        """
+    )
+
+
 def test_a_trace_that_was_closed_and_replaced_is_an_error(daemon):
     daemon(
         """
@@ -72,6 +112,9 @@ def test_a_trace_that_was_closed_and_replaced_is_an_error(daemon):
         os.rename("t.csv", "old.csv")
         os.link("data", "t.csv")
         theirs = take_over_descriptors()
+        if not os.fork():
+            os._exit(0)
+        os.wait()
         allocate()
         assert "the program closed the trace" in raised(OSError, recording.finish)
         assert all(os.fstat(number) for number in theirs)

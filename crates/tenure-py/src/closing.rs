@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
-use tenure::{Pool, Recording};
+use tenure::Pool;
 use tenure_output::{Kind, Output};
 use tenure_profile::Ending;
 
-use crate::errors::OrRaise;
 use crate::hooks::small_arrays::SMALL_ARRAYS;
 use crate::hooks::{FRAMEWORKS, torch_cuda};
 use crate::pool::default_pool;
 use crate::profile::onset;
 use crate::stats::Stats;
+use crate::trace_file::Recording;
 use crate::{profile, redirection, termination, trace_file};
 
 struct Closing {
@@ -63,7 +63,7 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     let closing = current.get_or_insert(Closing { process, pool, report, trace: None, allocations_if_idle });
     closing.report |= report;
     if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
-        let recording = closing.pool.record(trace_file::create(&path)?).or_raise()?;
+        let recording = Recording::start(&closing.pool, &path)?;
         closing.trace = Some((path, recording));
         SMALL_ARRAYS.take_all();
     }

@@ -122,7 +122,7 @@ impl Pool {
     /// Write each later allocation, and its free, to a trace for `tenure replay`.
     fn record(&self, path: PathBuf) -> PyResult<Recording> {
         onset::begin();
-        Ok(Recording(Some(self.0.record(trace_file::create(&path)?).or_raise()?)))
+        Ok(Recording(Some(trace_file::Recording::start(&self.0, &path)?)))
     }
 
     /// The back end's name.
@@ -159,18 +159,18 @@ impl Pool {
 
 /// A trace that is being recorded. As a context manager, it finishes on leaving.
 #[pyclass(module = "tenure")]
-pub struct Recording(Option<tenure::Recording>);
+pub struct Recording(Option<trace_file::Recording>);
 
 #[pymethods]
 impl Recording {
     /// Mark the end of one iteration.
     fn step(&self) {
-        self.0.iter().for_each(tenure::Recording::step);
+        self.0.iter().for_each(trace_file::Recording::step);
     }
 
     /// Write the rest of the trace, and close it.
     fn finish(&mut self) -> PyResult<()> {
-        Ok(self.0.take().map_or(Ok(()), tenure::Recording::finish)?)
+        Ok(self.0.take().map_or(Ok(()), trace_file::Recording::finish)?)
     }
 
     fn __repr__(&self) -> String {

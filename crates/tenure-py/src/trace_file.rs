@@ -1,7 +1,8 @@
 //! The file of a trace, in a program that may close our descriptor and reuse its number.
 //!
 //! The descriptor stays open, because a pipe's reader would stop at a close, and a program that has
-//! dropped its privileges could not open the file again. So it is checked before each use.
+//! dropped its privileges could not open the file again. The writer's thread takes it into a table of
+//! its own, where the program cannot change it between a check and a write. Each `os.fork` brings a new thread.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
@@ -11,37 +12,98 @@ use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::thread::{self, ThreadId};
 
+use pyo3::PyResult;
+use tenure::Pool;
 use tenure_output::{Growing, Kind, Output};
 
+use crate::errors::OrRaise;
 use crate::profile::onset;
 
-/// New files take the lowest free number, so one that another thread opens between our check and
-/// our write is far below these. The second is for a process with a low limit.
+/// Far above the numbers that a program's files get. The second is for a process with a low limit.
 const HIGH_NUMBERS: [c_int; 2] = [768, 48];
 /// The error of a trace that never replaced the earlier one.
 pub const SPARED: ErrorKind = ErrorKind::AlreadyExists;
 /// A job whose rows fill this much is at work, whatever it is doing.
 const MOST_HELD_BYTES: usize = 4 << 20;
 
-/// It is unbuffered. The pool writes whole rows, so the trace of a process that is killed is still valid.
-pub fn create(path: &Path) -> io::Result<impl Write + Send + use<>> {
+/// A pool's recording to a file.
+pub struct Recording {
+    rows: tenure::Recording,
+    /// Dropped after the writer has ended.
+    _shared: SharedDescriptor,
+}
+
+impl Recording {
+    pub fn start(pool: &Pool, path: &Path) -> PyResult<Self> {
+        let (file, shared) = create(path)?;
+        Ok(Self { rows: pool.record(file).or_raise()?, _shared: shared })
+    }
+
+    pub fn step(&self) {
+        self.rows.step();
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.rows.finish()
+    }
+}
+
+/// The trace's entry in the program's table, which a writer with a table of its own cannot close.
+struct SharedDescriptor {
+    number: c_int,
+    identity: (u64, u64),
+}
+
+impl Drop for SharedDescriptor {
+    fn drop(&mut self) {
+        // SAFETY: a zeroed `stat` is valid. The writer has ended, so a descriptor that is still ours has no other owner.
+        unsafe {
+            let mut file: libc::stat64 = mem::zeroed();
+            if libc::fstat64(self.number, &mut file) == 0 && (file.st_dev, file.st_ino) == self.identity {
+                libc::close(self.number);
+            }
+        }
+    }
+}
+
+fn create(path: &Path) -> io::Result<(TraceFile, SharedDescriptor)> {
     let mut trace = Output::claim(path, Kind::TRACE, &[])?.grow()?;
     trace.file = moved_high(trace.file);
     if !trace.output().is_stream() && matches!(trace.file.try_lock(), Err(TryLockError::WouldBlock)) {
         let message = format!("cannot write {}: another process is recording to it", path.display());
         return Err(io::Error::new(ErrorKind::WouldBlock, message));
     }
-    Ok(TraceFile { identity: identity(&trace.file)?, trace: Some(trace), held: Vec::new(), written: 0 })
+    let (number, identity) = (trace.file.as_raw_fd(), identity(&trace.file)?);
+    let file = TraceFile { trace: Some(trace), identity, writer: None, held: Vec::new(), written: 0 };
+    Ok((file, SharedDescriptor { number, identity }))
 }
 
+/// It is unbuffered. The pool writes whole rows, so the trace of a process that is killed is still valid.
 struct TraceFile {
     /// `None` only in the drop. Its file is closed only if it is still ours.
     trace: Option<Growing>,
     identity: (u64, u64),
+    /// The thread that wrote last.
+    writer: Option<ThreadId>,
     /// The rows that wait for the job [to get to work](onset).
     held: Vec<u8>,
     written: u64,
+}
+
+/// Gives this thread a table of descriptors that has the trace at most. Linux before 5.9 leaves it the program's.
+fn isolate(file: &File, ours: (u64, u64)) {
+    let number = file.as_raw_fd() as u32;
+    // SAFETY: the table is copied before anything is closed, and this thread owns no other descriptor.
+    let close = |first: u32, last: u32| unsafe {
+        libc::syscall(libc::SYS_close_range, first, last, libc::CLOSE_RANGE_UNSHARE) == 0
+    };
+    if close(number + 1, u32::MAX) {
+        // A copy of the program's pipe under our number would keep that open.
+        let last = if is_file(file, ours) { number.checked_sub(1) } else { Some(number) };
+        last.map(|last| close(0, last));
+    }
 }
 
 /// Opens the file again, if the program has closed it.
@@ -75,6 +137,10 @@ fn check_untouched(trace: &Growing, written: u64) -> io::Result<()> {
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(trace) = &mut self.trace else { return Ok(0) };
+        let writer = thread::current().id();
+        if self.writer.replace(writer) != Some(writer) {
+            isolate(&trace.file, self.identity);
+        }
         if trace.is_stale() && onset::is_awaited() && self.held.len() < MOST_HELD_BYTES {
             return self.held.write(bytes);
         }

@@ -175,7 +175,7 @@ def test_external_weights_follow_the_model_and_are_never_overwritten(tmp_path):
     for out in (tmp_path / "beside.onnx", elsewhere / "first.onnx", elsewhere / "second.onnx"):
         assert fit_to(out).returncode == 0
         np.testing.assert_allclose(run(str(out), feeds)[0], expected[0], atol=1e-3)
-    assert "would destroy the model's weights" in fit_to(tmp_path / "weights.bin").stderr
+    assert "would destroy the input" in fit_to(tmp_path / "weights.bin").stderr
     (elsewhere / "weights.bin").write_text("mine")
     assert "holds something else" in fit_to(elsewhere / "third.onnx").stderr
     assert (elsewhere / "weights.bin").read_text() == "mine"
