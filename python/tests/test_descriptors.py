@@ -135,6 +135,26 @@ def test_a_trace_can_go_to_a_named_pipe(daemon, tmp_path):
     assert trace.result().count(",7777,") == 3000
 
 
+def test_a_thread_of_the_program_can_read_its_recording_from_a_pipe(daemon):
+    daemon(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        import time
+        def read_late():
+            time.sleep(0.2)
+            with open("pipe") as pipe:
+                time.sleep(0.2)
+                return pipe.read()
+        signal.alarm(120)
+        os.mkfifo("pipe")
+        pool, trace = tenure.Pool(), ThreadPoolExecutor().submit(read_late)
+        with pool.record("pipe"):
+            allocate(pool)
+        assert trace.result().count("alloc,") == 3000
+        """
+    )
+
+
 def test_a_trace_to_standard_output_has_only_the_first_process(daemon):
     source = """
         if not (child := os.fork()):

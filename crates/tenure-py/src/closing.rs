@@ -63,7 +63,7 @@ pub fn open(report: bool, trace: Option<PathBuf>, is_child: bool) -> PyResult<()
     let closing = current.get_or_insert(Closing { process, pool, report, trace: None, allocations_if_idle });
     closing.report |= report;
     if let Some(path) = trace.filter(|_| closing.trace.is_none()) {
-        let recording = Recording::start(&closing.pool, &path)?;
+        let recording = Recording::start(&closing.pool, Output::claim(&path, Kind::TRACE, &[])?.grow()?)?;
         closing.trace = Some((path, recording));
         SMALL_ARRAYS.take_all();
     }

@@ -8,6 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use tenure::backend::{Cuda, Heap, Pinned};
 use tenure::{ByteSize, Manager, PoolBuilder, Request};
+use tenure_output::{Kind, Output};
 
 use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
@@ -120,9 +121,12 @@ impl Pool {
     }
 
     /// Write each later allocation, and its free, to a trace for `tenure replay`.
-    fn record(&self, path: PathBuf) -> PyResult<Recording> {
+    fn record(&self, py: Python<'_>, path: PathBuf) -> PyResult<Recording> {
         onset::begin();
-        Ok(Recording(Some(trace_file::Recording::start(&self.0, &path)?)))
+        // A claim takes a lock, which the GIL keeps from a fork. Opening a pipe waits for its reader.
+        let output = Output::claim(&path, Kind::TRACE, &[])?;
+        let trace = py.detach(|| output.grow())?;
+        Ok(Recording(Some(trace_file::Recording::start(&self.0, trace)?)))
     }
 
     /// The back end's name.
@@ -169,8 +173,9 @@ impl Recording {
     }
 
     /// Write the rest of the trace, and close it.
-    fn finish(&mut self) -> PyResult<()> {
-        Ok(self.0.take().map_or(Ok(()), trace_file::Recording::finish)?)
+    fn finish(this: &Bound<'_, Self>) -> PyResult<()> {
+        let recording = this.try_borrow_mut()?.0.take();
+        Ok(this.py().detach(|| recording.map_or(Ok(()), trace_file::Recording::finish))?)
     }
 
     fn __repr__(&self) -> String {
@@ -182,7 +187,7 @@ impl Recording {
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(&mut self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        self.finish()
+    fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        Self::finish(this)
     }
 }

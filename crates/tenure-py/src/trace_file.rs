@@ -11,12 +11,11 @@ use std::io::{self, ErrorKind, Write};
 use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
 use std::thread::{self, ThreadId};
 
 use pyo3::PyResult;
 use tenure::Pool;
-use tenure_output::{Growing, Kind, Output};
+use tenure_output::Growing;
 
 use crate::errors::OrRaise;
 use crate::profile::onset;
@@ -36,8 +35,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start(pool: &Pool, path: &Path) -> PyResult<Self> {
-        let (file, shared) = create(path)?;
+    pub fn start(pool: &Pool, trace: Growing) -> PyResult<Self> {
+        let (file, shared) = prepare(trace)?;
         Ok(Self { rows: pool.record(file).or_raise()?, _shared: shared })
     }
 
@@ -68,11 +67,11 @@ impl Drop for SharedDescriptor {
     }
 }
 
-fn create(path: &Path) -> io::Result<(TraceFile, SharedDescriptor)> {
-    let mut trace = Output::claim(path, Kind::TRACE, &[])?.grow()?;
+fn prepare(mut trace: Growing) -> io::Result<(TraceFile, SharedDescriptor)> {
     trace.file = moved_high(trace.file);
     if !trace.output().is_stream() && matches!(trace.file.try_lock(), Err(TryLockError::WouldBlock)) {
-        let message = format!("cannot write {}: another process is recording to it", path.display());
+        let name = trace.output().name().display();
+        let message = format!("cannot write {name}: another process is recording to it");
         return Err(io::Error::new(ErrorKind::WouldBlock, message));
     }
     let (number, identity) = (trace.file.as_raw_fd(), identity(&trace.file)?);
