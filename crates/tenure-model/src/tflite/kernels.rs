@@ -43,6 +43,11 @@ pub struct Kernel<'a> {
 }
 
 impl<'a> Kernel<'a> {
+    /// Whether it is a builtin of one of these kinds, which have spaces between them.
+    pub fn is_one_of(&self, kinds: &str) -> bool {
+        kinds.split(' ').any(|kind| Some(kind) == self.builtin)
+    }
+
     pub fn input(&self, index: usize) -> Option<&'a Operand<'a>> {
         *self.inputs.get(index)?
     }

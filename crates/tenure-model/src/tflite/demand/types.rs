@@ -34,10 +34,9 @@ const KINDS: &[(&str, usize, &str)] = &[
 ];
 
 pub fn are_supported(kernel: &Kernel) -> bool {
-    let is_its_kind = |kinds: &str| kinds.split(' ').any(|kind| Some(kind) == kernel.builtin);
-    let Some(&(_, data, letters)) = KINDS.iter().find(|row| is_its_kind(row.0)) else { return true };
+    let Some(&(_, data, letters)) = KINDS.iter().find(|row| kernel.is_one_of(row.0)) else { return true };
     let element = kernel.element(data);
-    let has_weights = is_its_kind(
+    let has_weights = kernel.is_one_of(
         "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL SVDF UNIDIRECTIONAL_SEQUENCE_LSTM",
     );
     let is_hybrid = has_weights && element == Some(FLOAT32_TYPE) && kernel.element(1) != element;

@@ -53,8 +53,7 @@ const KINDS: [(&str, i32, usize, &[usize]); 38] = [
 ];
 
 pub fn is_understood(kernel: &Kernel) -> bool {
-    let is_its_kind = |kinds: &str| kinds.split(' ').any(|kind| Some(kind) == kernel.builtin);
-    let Some(&(_, newest, fields, computed)) = KINDS.iter().find(|row| is_its_kind(row.0)) else {
+    let Some(&(_, newest, fields, computed)) = KINDS.iter().find(|row| kernel.is_one_of(row.0)) else {
         return false;
     };
     let is_given = |(at, input): (usize, &Option<&Operand>)| {
