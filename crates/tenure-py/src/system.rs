@@ -27,11 +27,15 @@ pub fn is_running(pid: u32) -> bool {
     figure(&status(Some(pid)), "VmSize").is_some()
 }
 
+pub fn page_size() -> usize {
+    // SAFETY: the call only reads a value.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// How much of a range of addresses is resident. Nothing, if it is not all mapped.
 pub fn resident_bytes(range: Range<usize>) -> usize {
     const PAGES: usize = 4096;
-    // SAFETY: the call only reads a value.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let (mut flags, mut pages) = ([0u8; PAGES], 0);
     for start in (range.start / page * page..range.end).step_by(PAGES * page) {
         let count = (range.end - start).div_ceil(page).min(PAGES);

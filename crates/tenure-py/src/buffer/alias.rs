@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use std::io;
 use std::ptr::NonNull;
 
+use crate::system;
+
 pub struct Alias {
     start: *mut c_void,
     size: usize,
@@ -16,8 +18,7 @@ unsafe impl Send for Alias {}
 impl Alias {
     /// With the new address of `start`. `None` if the memory is private.
     pub fn of(start: NonNull<u8>, size: usize) -> io::Result<Option<(NonNull<u8>, Self)>> {
-        // SAFETY: the call only reads a setting.
-        let offset = start.addr().get() % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let offset = start.addr().get() % system::page_size();
         let (page, size) = (start.as_ptr().wrapping_sub(offset).cast(), offset + size);
         // SAFETY: with an old size of zero, the old mapping stays as it is.
         let start = unsafe { libc::mremap(page, 0, size, libc::MREMAP_MAYMOVE) };

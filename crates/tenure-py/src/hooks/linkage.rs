@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
+use crate::system;
+
 const DT_PLTRELSZ: u64 = 2;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -78,7 +80,7 @@ impl Slot {
     pub unsafe fn redirect(&self, function: *const ()) -> io::Result<()> {
         // SAFETY: the slot is an aligned word of the library's, writable once its page is.
         unsafe {
-            let page_size = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let page_size = system::page_size();
             let page = ptr::with_exposed_provenance_mut(self.address / page_size * page_size);
             if self.read_only && libc::mprotect(page, page_size, libc::PROT_READ | libc::PROT_WRITE) != 0 {
                 return Err(io::Error::last_os_error());
@@ -198,8 +200,7 @@ impl<'a> Library<'a> {
     }
 
     fn slot(&self, relocation: &Relocation) -> Slot {
-        // SAFETY: the call only reads a value.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let page_size = system::page_size() as u64;
         // The linker protects only the whole pages of this segment.
         let protects = |header: &Elf64_Phdr| {
             let protected = header.p_vaddr..(header.p_vaddr + header.p_memsz) / page_size * page_size;
