@@ -60,13 +60,8 @@ impl Fitted {
 
 pub(crate) fn tradeoffs(model: &Model, options: &Options) -> Result<Vec<Tradeoff>> {
     with_rewriter(model, options, |rewriter| {
-        let (found, arena) = (choose::tradeoffs(rewriter)?, rewriter.original()?.ram);
-        Ok(found
-            .iter()
-            .map(|(division, bytes)| {
-                Tradeoff::new(rewriter.network(), division, *bytes, report::unpriced(&arena))
-            })
-            .collect())
+        let found = choose::tradeoffs(rewriter)?;
+        Ok(found.iter().map(|(division, bytes)| Tradeoff::new(rewriter, division, *bytes)).collect())
     })
 }
 
@@ -104,7 +99,7 @@ fn fit(rewriter: &dyn Rewriter, model: &Model, ram: u64) -> Result<(Content, Fit
         );
         return Err(Error::new(ErrorKind::DoesNotFit { least_bytes }, message));
     }
-    let [before, after] = [&whole, &division].map(|division| Tradeoff::new(network, division, 0, &[]));
+    let [before, after] = [&whole, &division].map(|division| Tradeoff::new(rewriter, division, 0));
     let report = FitReport {
         format: model.format(),
         ram_bytes: result.ram_bytes,

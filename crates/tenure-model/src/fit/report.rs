@@ -45,12 +45,8 @@ pub struct FitReport {
 impl FitReport {
     /// As [`Ram::unpriced`]. With any, the model is not known to fit.
     pub fn unpriced(&self) -> &[String] {
-        unpriced(&self.arena)
+        self.arena.as_ref().map_or(&[], |arena| &arena.unpriced)
     }
-}
-
-pub(super) fn unpriced(arena: &Option<Ram>) -> &[String] {
-    arena.as_ref().map_or(&[], |arena| &arena.unpriced)
 }
 
 /// Operators that run in pieces together.
@@ -107,11 +103,12 @@ pub struct Tradeoff {
 }
 
 impl Tradeoff {
-    pub(super) fn new(network: &Network, division: &Division, ram_bytes: u64, unpriced: &[String]) -> Self {
+    pub(super) fn new(rewriter: &dyn Rewriter, division: &Division, ram_bytes: u64) -> Self {
+        let network = rewriter.network();
         let multiplications = network.steps.iter().map(|step| step.multiplications).sum::<f64>();
         Self {
             ram_bytes,
-            unpriced: unpriced.into(),
+            unpriced: rewriter.unpriced().into(),
             multiplications: (multiplications + division.cost.multiplications).round() as u64,
             time_ratio: 1.0 + division.cost.time / network.time().max(1.0),
             splits: division.stage_count(),

@@ -14,6 +14,10 @@ pub trait Rewriter {
     fn overhead(&self) -> u64;
     /// Why nothing in the model can be split, if so.
     fn obstacle(&self) -> Option<&str>;
+    /// As [`Ram::unpriced`], for the model as it is.
+    fn unpriced(&self) -> &[String] {
+        &[]
+    }
     /// The model as it is.
     fn original(&self) -> Result<Candidate>;
     fn build(&self, division: &Division) -> Result<Candidate>;

@@ -37,6 +37,7 @@ pub struct Tflite {
     survey: Survey,
     record_bytes: u64,
     obstacle: Option<String>,
+    unpriced: Vec<String>,
 }
 
 impl Tflite {
@@ -111,7 +112,18 @@ impl Tflite {
         graph.warnings.extend(
             (!unpriced.is_empty()).then(|| format!("every size is a lower bound, because of {unpriced:?}")),
         );
-        Ok(Self { model, is_folded, options, targets, graph, network, survey, record_bytes, obstacle })
+        Ok(Self {
+            model,
+            is_folded,
+            options,
+            targets,
+            graph,
+            network,
+            survey,
+            record_bytes,
+            obstacle,
+            unpriced,
+        })
     }
 
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
@@ -150,6 +162,10 @@ impl Rewriter for Tflite {
 
     fn obstacle(&self) -> Option<&str> {
         self.obstacle.as_deref()
+    }
+
+    fn unpriced(&self) -> &[String] {
+        &self.unpriced
     }
 
     /// Its weights are folded, since it would not load otherwise. A plan that holds only for some kernels is
