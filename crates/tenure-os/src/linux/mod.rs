@@ -1,0 +1,32 @@
+pub mod bus_errors;
+pub mod clock;
+pub mod descriptor;
+pub mod heirs;
+pub mod hold;
+pub mod page_table;
+pub mod process;
+pub mod shared_table;
+pub mod standard_error;
+
+#[cfg(feature = "runtime")]
+pub mod cgroup;
+#[cfg(feature = "runtime")]
+mod elf;
+#[cfg(feature = "runtime")]
+pub mod exit;
+#[cfg(feature = "runtime")]
+pub mod family;
+#[cfg(feature = "runtime")]
+pub mod files;
+#[cfg(feature = "runtime")]
+pub mod linkage;
+#[cfg(feature = "runtime")]
+pub mod mapped_file;
+#[cfg(feature = "runtime")]
+pub mod peek;
+#[cfg(feature = "runtime")]
+pub mod per_process;
+#[cfg(feature = "runtime")]
+pub mod stack;
+#[cfg(feature = "runtime")]
+pub mod termination;
