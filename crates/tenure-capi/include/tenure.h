@@ -229,6 +229,13 @@ enum tenure_status tenure_builder_set_decay(struct tenure_builder *builder, uint
 // Sets whether host memory that is used densely may have huge pages: 0 for no. By default it may.
 enum tenure_status tenure_builder_set_huge_pages(struct tenure_builder *builder, int allowed);
 
+// Sets the most physical memory that the process and its forks may take: 32 MiB or more. Near it, the pool
+// keeps its idle blocks in a file. One pool of a process can have this, on the Linux host back end.
+enum tenure_status tenure_builder_set_ram(struct tenure_builder *builder, size_t bytes);
+
+// Sets the folder of that file, on a local disk. By default the pool finds one.
+enum tenure_status tenure_builder_set_spill_dir(struct tenure_builder *builder, const char *folder);
+
 // Destroys the settings. Pools made from them go on.
 void tenure_builder_destroy(struct tenure_builder *builder);
 
@@ -344,7 +351,8 @@ enum tenure_status tenure_planner_set_steps(struct tenure_planner *planner, uint
 enum tenure_status tenure_planner_set_threads(struct tenure_planner *planner, size_t threads);
 
 // Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
-// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_DECAY and TENURE_HUGE_PAGES configure that pool.
+// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_RAM, TENURE_SPILL_DIR, TENURE_DECAY and TENURE_HUGE_PAGES
+// configure that pool.
 void *tenure_malloc(size_t bytes);
 
 // Allocates zeros from the default pool. Fresh pages cost nothing until they are used.

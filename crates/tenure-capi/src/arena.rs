@@ -6,8 +6,8 @@ use std::time::Duration;
 use tenure::{Arena, ArenaGuard, Arenas};
 
 use crate::boundary::{Failure, block, destroy, new_handle, required, status, tenure_status};
+use crate::identifiers::known;
 use crate::layout::tenure_layout;
-use crate::lifetimes::known;
 use crate::pool::tenure_pool;
 use crate::stream::tenure_stream;
 

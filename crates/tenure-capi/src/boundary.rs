@@ -53,7 +53,7 @@ impl From<Error> for Failure {
             Error::NoDriver(_) | Error::OldDriver { .. } | Error::NoDevice { .. } => {
                 tenure_status::TENURE_NO_DEVICE
             }
-            Error::Backend(_) => tenure_status::TENURE_FAILED,
+            Error::Backend(_) | Error::Spill(_) => tenure_status::TENURE_FAILED,
             _ => tenure_status::TENURE_INVALID_ARGUMENT,
         };
         Self { status, message: error.to_string() }

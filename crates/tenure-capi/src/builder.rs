@@ -75,6 +75,30 @@ pub extern "C" fn tenure_builder_set_huge_pages(
     change(builder, |builder| builder.huge_pages(allowed != 0))
 }
 
+/// Sets the most physical memory that the process and its forks may take: 32 MiB or more. Near it, the pool
+/// keeps its idle blocks in a file. One pool of a process can have this, on the Linux host back end.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenure_builder_set_ram(
+    builder: Option<&mut tenure_builder>,
+    bytes: usize,
+) -> tenure_status {
+    change(builder, |builder| builder.ram(bytes))
+}
+
+/// Sets the folder of that file, on a local disk. By default the pool finds one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenure_builder_set_spill_dir(
+    builder: Option<&mut tenure_builder>,
+    folder: *const c_char,
+) -> tenure_status {
+    status(|| {
+        // SAFETY: the folder is a C string.
+        let (builder, folder) = (required(builder)?, unsafe { text(folder) }?);
+        builder.0 = builder.0.clone().spill_dir(folder);
+        Ok(())
+    })
+}
+
 /// Destroys the settings. Pools made from them go on.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_builder_destroy(builder: Option<Box<tenure_builder>>) {

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use tenure::plan::Layout;
 
 use crate::boundary::{Failure, destroy, required, status, tenure_status, text};
-use crate::lifetimes::{known, role_of};
+use crate::identifiers::{known, role_of};
 
 /// Where every tensor lies. In the functions that describe one, any output may be null.
 pub struct tenure_layout(pub(crate) Layout);

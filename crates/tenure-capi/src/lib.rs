@@ -10,6 +10,7 @@ mod backend;
 mod boundary;
 mod builder;
 mod cuda;
+mod identifiers;
 mod layout;
 mod lifetimes;
 mod malloc;

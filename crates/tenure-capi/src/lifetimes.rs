@@ -4,9 +4,10 @@ use std::ffi::c_char;
 use std::mem::{self, MaybeUninit};
 use std::time::Duration;
 
-use tenure::plan::{Lifetimes, Planner, Role, Tensor};
+use tenure::plan::{Lifetimes, Planner, Tensor};
 
 use crate::boundary::{Failure, destroy, new_handle, required, status, tenure_status, text};
+use crate::identifiers::{known, role_of};
 use crate::layout::tenure_layout;
 
 /// When tensors start and finish. Tensors are numbered from 0 as they start. Only one thread may
@@ -15,26 +16,6 @@ pub struct tenure_lifetimes(Lifetimes);
 
 /// Settings for planning. Only one thread may change it at a time.
 pub struct tenure_planner(pub(crate) Planner);
-
-/// A role: the tensor is passed from operator to operator within a run.
-pub const TENURE_ACTIVATION: u32 = 0;
-/// A role: the tensor is written once and read by every run. It needs no finishing.
-pub const TENURE_CONSTANT: u32 = 1;
-/// A role: the tensor is one operator's working memory.
-pub const TENURE_SCRATCH: u32 = 2;
-
-pub fn role_of(role: u32) -> Result<Role, Failure> {
-    match role {
-        TENURE_ACTIVATION => Ok(Role::Activation),
-        TENURE_CONSTANT => Ok(Role::Constant),
-        TENURE_SCRATCH => Ok(Role::Scratch),
-        _ => Err(Failure::invalid(format!("the role {role} is unknown"))),
-    }
-}
-
-pub fn known(tensor: Option<Tensor>, number: usize) -> Result<Tensor, Failure> {
-    tensor.ok_or_else(|| Failure::invalid(format!("there is no tensor {number}")))
-}
 
 fn with_tensor(
     lifetimes: Option<&mut tenure_lifetimes>,

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tenure::{Error, Manager, Place, Pool, Request};
 
@@ -18,16 +18,36 @@ fn print_once(printed: &AtomicBool, context: &str, error: Error) -> Failure {
     error.into()
 }
 
+/// A process has one pool of pages. Under `tenure run` that is the runtime's, which serves `malloc`, so the default pool
+/// takes its memory from there and keeps little.
+#[cold]
+fn join_the_runtime() {
+    #[cfg(target_os = "linux")]
+    if tenure_os::linkage::global(tenure_os::linkage::HAND_OVER).is_some()
+        && std::env::var_os("TENURE_INSTALL").is_some_and(|value| value != "0")
+        && let Ok(settings) = tenure::PoolBuilder::default().behind_malloc().settings_from_env()
+    {
+        // The program may have configured it already.
+        let _ = Manager::global().configure(settings);
+    }
+}
+
 #[inline]
 pub fn default_pool() -> Result<&'static Pool, Failure> {
     static PRINTED: AtomicBool = AtomicBool::new(false);
+    static IS_CHOSEN: AtomicBool = AtomicBool::new(false);
+    if !IS_CHOSEN.load(Acquire) {
+        join_the_runtime();
+        IS_CHOSEN.store(true, Release);
+    }
     Manager::global()
         .pool(Place::Host)
         .map_err(|error| print_once(&PRINTED, "there is no default pool", error))
 }
 
 /// Allocates from the default pool, 64-byte aligned. Zero bytes get an address of their own.
-/// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_DECAY and TENURE_HUGE_PAGES configure that pool.
+/// TENURE_LIMIT, TENURE_CACHE_LIMIT, TENURE_RAM, TENURE_SPILL_DIR, TENURE_DECAY and TENURE_HUGE_PAGES
+/// configure that pool.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenure_malloc(bytes: usize) -> *mut c_void {
     block(|| Ok(default_pool()?.allocate_raw(bytes)?))

@@ -80,6 +80,9 @@ pub enum Error {
     /// The back end failed at something other than providing memory.
     #[error("the back end failed: {0}")]
     Backend(io::Error),
+    /// The pool cannot spill, as when no folder will do.
+    #[error("{0}")]
+    Spill(io::Error),
     /// Planning failed, or a tensor does not suit its layout.
     #[error(transparent)]
     Plan(#[from] crate::plan::Error),
@@ -134,6 +137,16 @@ pub enum Shortage {
     Backend(io::Error),
     /// The system had no memory for the pool's records.
     Records,
+    /// The [size for the job](crate::PoolBuilder::ram) cannot hold the memory that cannot go to disk.
+    #[non_exhaustive]
+    Ram {
+        /// That size.
+        size: usize,
+        /// The least that would hold it now.
+        least: usize,
+    },
+    /// Memory could not go to disk, for this reason.
+    Disk(io::Error),
 }
 
 impl fmt::Display for OutOfMemory {
@@ -145,6 +158,13 @@ impl fmt::Display for OutOfMemory {
             Shortage::Limit(limit) => write!(f, "the pool's limit is {}", size(*limit)),
             Shortage::Backend(error) => write!(f, "the back end refused: {error}"),
             Shortage::Records => f.write_str("the system has no memory for the pool's records"),
+            Shortage::Ram { size: ram, least } => write!(
+                f,
+                "the memory that cannot go to disk is too much for --ram {}; it needs at least {}MiB",
+                size(*ram),
+                least >> 20
+            ),
+            Shortage::Disk(error) => write!(f, "no more can go to disk: {error}"),
         }
     }
 }

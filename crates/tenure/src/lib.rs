@@ -5,6 +5,7 @@ pub mod backend;
 mod buffer;
 mod error;
 mod global;
+mod heuristics;
 mod manager;
 mod place;
 mod pool;
@@ -31,6 +32,5 @@ pub use pool::{Pool, PoolBuilder, Recording, Request, Stats};
 pub use registry::Registry;
 pub use size::ByteSize;
 pub use stream::Stream;
-#[doc(hidden)]
-pub use sys::worker;
 pub use tenure_plan as plan;
+pub use tenure_spill::Figures as SpillStats;

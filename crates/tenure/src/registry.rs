@@ -4,9 +4,9 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::sys::fork::{self, Side};
-use crate::sys::lock::Lock;
 use crate::{Error, Pool, Request, Result, SharedBuffer, Shortage, Stream};
+use tenure_os::fork;
+use tenure_os::lock::Lock;
 
 /// Buffers by address, for runtimes that pass bare addresses.
 ///
@@ -94,16 +94,6 @@ impl Registry {
     /// Whether no address is registered.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-}
-
-impl fork::Member for Lock<Entries> {
-    fn freeze(&self) {
-        self.hold();
-    }
-
-    fn thaw(&self, _: Side) {
-        drop(self.resume());
     }
 }
 

@@ -1,5 +1,6 @@
 //! Memory for planned tensors: allocated once, and used by run after run.
 
+mod loan;
 mod operation;
 mod set;
 mod shape;
@@ -12,8 +13,8 @@ pub use operation::Operation;
 pub use set::{ArenaGuard, Arenas};
 
 use crate::plan::{Layout, Tensor};
-use crate::{Buffer, Error, Pod, Pool, Result, Stream};
-use operation::Loan;
+use crate::{Buffer, Error, Pool, Result, Stream};
+use loan::Loan;
 use shape::Shape;
 
 /// An operation may borrow this many tensors before it needs to allocate.
@@ -83,40 +84,6 @@ impl Arena {
     /// [Marks](Buffer::mark_used_by) every block, so that the arena may drop with work still queued.
     pub fn mark_used_by(&self, stream: &Stream) {
         self.blocks.iter().for_each(|block| block.mark_used_by(stream));
-    }
-
-    /// A tensor's values. An error if they are on a device, or not whole aligned values.
-    pub fn read<T: Pod>(&self, tensor: Tensor) -> Result<&[T]> {
-        operation::read(self, tensor)
-    }
-
-    /// A tensor's values, to change.
-    pub fn write<T: Pod>(&mut self, tensor: Tensor) -> Result<&mut [T]> {
-        self.operation().output(tensor)
-    }
-
-    /// An operator's inputs and outputs, all of one type. An error if an output shares bytes with
-    /// another operand.
-    #[allow(clippy::type_complexity)]
-    pub fn operands<T: Pod, const INPUTS: usize, const OUTPUTS: usize>(
-        &mut self,
-        inputs: [Tensor; INPUTS],
-        outputs: [Tensor; OUTPUTS],
-    ) -> Result<([&[T]; INPUTS], [&mut [T]; OUTPUTS])> {
-        let mut operation = self.operation();
-        let mut views = (inputs.map(|_| Default::default()), outputs.map(|_| Default::default()));
-        for (view, tensor) in views.0.iter_mut().zip(inputs) {
-            *view = operation.input(tensor)?;
-        }
-        for (view, tensor) in views.1.iter_mut().zip(outputs) {
-            *view = operation.output(tensor)?;
-        }
-        Ok(views)
-    }
-
-    /// Starts borrowing operands one by one, for an operator with mixed types or any number of them.
-    pub fn operation(&mut self) -> Operation<'_> {
-        Operation::new(self)
     }
 }
 

@@ -1,17 +1,49 @@
 //! Slices of an arena, and the checks that make them sound. These do not trust the plan.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::Arena;
+use super::loan::Loan;
 use crate::plan::Tensor;
 use crate::{Error, Pod, Result};
 
-pub(super) struct Loan {
-    tensor: Tensor,
-    addresses: Range<usize>,
-    unique: bool,
+impl Arena {
+    /// A tensor's values. An error if they are on a device, or not whole aligned values.
+    pub fn read<T: Pod>(&self, tensor: Tensor) -> Result<&[T]> {
+        // SAFETY: `values` gives valid values, and none can change while the arena is shared.
+        values(self, tensor).map(|values| unsafe { values.as_ref() })
+    }
+
+    /// A tensor's values, to change.
+    pub fn write<T: Pod>(&mut self, tensor: Tensor) -> Result<&mut [T]> {
+        self.operation().output(tensor)
+    }
+
+    /// An operator's inputs and outputs, all of one type. An error if an output shares bytes with
+    /// another operand.
+    #[allow(clippy::type_complexity)]
+    pub fn operands<T: Pod, const INPUTS: usize, const OUTPUTS: usize>(
+        &mut self,
+        inputs: [Tensor; INPUTS],
+        outputs: [Tensor; OUTPUTS],
+    ) -> Result<([&[T]; INPUTS], [&mut [T]; OUTPUTS])> {
+        let mut operation = self.operation();
+        let mut views = (inputs.map(|_| Default::default()), outputs.map(|_| Default::default()));
+        for (view, tensor) in views.0.iter_mut().zip(inputs) {
+            *view = operation.input(tensor)?;
+        }
+        for (view, tensor) in views.1.iter_mut().zip(outputs) {
+            *view = operation.output(tensor)?;
+        }
+        Ok(views)
+    }
+
+    /// Starts borrowing operands one by one, for an operator with mixed types or any number of them.
+    pub fn operation(&mut self) -> Operation<'_> {
+        self.loans.clear();
+        Operation(self)
+    }
 }
 
 /// Lends an [`Arena`]'s tensors to one operator. Inputs may share bytes with each other; an output
@@ -44,11 +76,6 @@ pub(super) struct Loan {
 pub struct Operation<'a>(&'a mut Arena);
 
 impl<'a> Operation<'a> {
-    pub(super) fn new(arena: &'a mut Arena) -> Self {
-        arena.loans.clear();
-        Self(arena)
-    }
-
     /// Borrows a tensor to read.
     pub fn input<T: Pod>(&mut self, tensor: Tensor) -> Result<&'a [T]> {
         // SAFETY: `values` gives valid values. The arena is ours for 'a, and `lend` lets no output
@@ -65,24 +92,16 @@ impl<'a> Operation<'a> {
     fn lend<T: Pod>(&mut self, tensor: Tensor, unique: bool) -> Result<NonNull<[T]>> {
         let values = values::<T>(self.0, tensor)?;
         let addresses = values.addr().get()..values.addr().get() + values.len() * size_of::<T>();
-        let clashes = |loan: &&Loan| {
-            (unique || loan.unique)
-                && loan.addresses.start.max(addresses.start) < loan.addresses.end.min(addresses.end)
-        };
-        if let Some(loan) = self.0.loans.iter().find(clashes) {
+        let wanted = Loan { tensor, addresses, unique };
+        if let Some(loan) = self.0.loans.iter().find(|loan| loan.clashes_with(&wanted)) {
             let [first, second] = [loan.tensor, tensor].map(|tensor| self.0.shape.name(tensor));
             return Err(Error::Mismatch(format!(
                 "tensors {first:?} and {second:?} share bytes, and one is an output"
             )));
         }
-        self.0.loans.push(Loan { tensor, addresses, unique });
+        self.0.loans.push(wanted);
         Ok(values)
     }
-}
-
-pub(super) fn read<T: Pod>(arena: &Arena, tensor: Tensor) -> Result<&[T]> {
-    // SAFETY: `values` gives valid values, and none can change while the arena is shared.
-    values(arena, tensor).map(|values| unsafe { values.as_ref() })
 }
 
 /// Aligned values inside one host block. They are initialised, because blocks start as zeros and

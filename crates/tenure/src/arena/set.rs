@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::{Arena, Shape};
 use crate::plan::Layout;
-use crate::sys::fork::{self, Process, Side};
-use crate::sys::lock::{Guard, Lock};
 use crate::{Error, Pool, Result};
+use tenure_os::fork::{self, Process, Side};
+use tenure_os::lock::{Guard, Lock};
 
 /// A set of like arenas, one for each run that may be under way at once. Clones share the set.
 ///

@@ -1,5 +1,6 @@
 //! What a pool needs in order to share a process and a machine with other users of memory.
 
+use std::io;
 use std::ops::Range;
 
 /// A paged back end whose committed memory becomes resident only as it is touched.
@@ -11,6 +12,16 @@ pub trait Residency {
 
     /// How much of the base pages inside a range is resident.
     fn resident_bytes(&self, range: Range<usize>) -> usize;
+
+    /// How much of all its committed memory is resident.
+    fn all_resident_bytes(&self) -> usize;
+
+    /// Gives the pages at `to` the contents of others without a copy, as far as it can. Returns the bytes that it
+    /// carried, which then read as zero in `from`. After an error `from` is as it was, and `to` must never be used.
+    ///
+    /// # Safety
+    /// Both ranges are whole pages, committed and apart, and the caller alone uses them.
+    unsafe fn carry(&self, from: Range<usize>, to: usize) -> io::Result<usize>;
 
     /// Lets the system take pages back if it needs them. They stay committed, and lose their contents.
     /// With `upgrade`, those that were used densely as base pages come back huge.
@@ -26,15 +37,8 @@ pub trait Residency {
     /// The range is whole base pages, committed and idle.
     unsafe fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool;
 
-    /// One short step of making huge the densely used base pages at `from` and above. Returns where to
-    /// go on, or `None` at the end. It opens a file, and needs no lock of the pool's.
-    fn promote(&self, from: usize) -> Option<usize>;
-
     /// The tightest limit that counts the process's mapped bytes, resident or not.
     fn address_limit(&self) -> Option<usize>;
-
-    /// The most bytes that the whole process has had resident.
-    fn process_peak(&self) -> usize;
 }
 
 /// Whether so much of a range is resident that huge pages would waste little.

@@ -7,10 +7,9 @@ use std::ptr::NonNull;
 
 use super::ordering::Ordering;
 use crate::pool::Lease;
-use crate::space::source;
 use crate::stream::Access;
-use crate::sys::fork::Process;
-use crate::{Buffer, Error, Place, Pod, Result};
+use crate::{Error, Place, Pod, Result};
+use tenure_os::fork::Process;
 
 /// `size` bytes at `start`, which nothing else writes, and reads only if they are not `writable`,
 /// once the streams' work in `ordering` has run.
@@ -90,6 +89,17 @@ impl Memory {
         Self::foreign(NonNull::from(unsafe { owner.as_ref() }.as_ref()), false, foreign)
     }
 
+    /// # Safety
+    /// As for [`Buffer::from_raw_parts`](crate::Buffer::from_raw_parts).
+    pub unsafe fn from_raw_parts(
+        start: NonNull<u8>,
+        size: usize,
+        place: Place,
+        owner: impl Send + 'static,
+    ) -> Self {
+        Self::adopted(start, size, place, true, Foreign::new(owner).0)
+    }
+
     fn foreign<T>(values: NonNull<[T]>, writable: bool, owner: Foreign) -> Self {
         let (start, size) = (values.cast(), values.len() * size_of::<T>());
         Self::adopted(start, size, Place::Host, writable, owner)
@@ -138,6 +148,12 @@ impl Memory {
 
     pub fn is_initialised(&self) -> bool {
         self.initialised
+    }
+
+    /// # Safety
+    /// Every byte has been written.
+    pub unsafe fn assume_initialised(&mut self) {
+        self.initialised = true;
     }
 
     pub fn is_writable(&self) -> bool {
@@ -228,7 +244,7 @@ impl Memory {
         match &self.owner {
             Owner::Pool(lease) => {
                 // SAFETY: the block is committed and ours, and the borrow is unique.
-                unsafe { lease.backend().zero(self.start, self.size) }.map_err(Error::Backend)?;
+                unsafe { lease.zero(0..self.size) }.map_err(Error::Backend)?;
             }
             Owner::Foreign(..) => drop(self.fill_with(|_| 0u8)?),
         }
@@ -244,38 +260,13 @@ impl Memory {
         if !lease.resize_in_place(size) {
             return false;
         }
-        let (start, old_size) = (self.start.addr().get(), self.size);
-        let added = start + old_size..start + size;
+        let old_size = self.size;
         // SAFETY: the block now has these bytes.
-        if self.initialised && unsafe { source::zero(lease.backend(), added) }.is_err() {
+        if self.initialised && unsafe { lease.zero(old_size..size) }.is_err() {
             lease.resize_in_place(old_size);
             return false;
         }
         self.size = size;
         true
-    }
-}
-
-impl Buffer {
-    /// Adopts initialised memory in any place. `owner` is dropped when the memory is no longer used.
-    ///
-    /// # Safety
-    /// Until then the bytes stay valid in that place, and nothing else uses them. A device's are given
-    /// only to streams of that device's driver.
-    pub unsafe fn from_raw_parts(
-        address: NonNull<u8>,
-        size: usize,
-        place: Place,
-        owner: impl Send + 'static,
-    ) -> Self {
-        Self(Memory::adopted(address, size, place, true, Foreign::new(owner).0))
-    }
-
-    /// Makes the buffer readable after it was written through its address.
-    ///
-    /// # Safety
-    /// Every byte has been written.
-    pub unsafe fn assume_initialised(&mut self) {
-        self.0.initialised = true;
     }
 }

@@ -6,8 +6,8 @@ use once_cell::race::OnceBox;
 
 use crate::pool::Lease;
 use crate::stream::{Access, Fence, Uses};
-use crate::sys::fork;
 use crate::{Error, Result};
+use tenure_os::fork;
 
 #[derive(Default)]
 pub(super) struct Ordering(OnceBox<Mutex<Uses>>);

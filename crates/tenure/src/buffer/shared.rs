@@ -93,6 +93,13 @@ impl SharedBuffer {
     }
 }
 
+impl Buffer {
+    /// Turns it into a handle that can be cloned and sliced.
+    pub fn into_shared(self) -> SharedBuffer {
+        SharedBuffer::new(self.0)
+    }
+}
+
 impl From<Buffer> for SharedBuffer {
     fn from(buffer: Buffer) -> Self {
         buffer.into_shared()

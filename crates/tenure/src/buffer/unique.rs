@@ -1,7 +1,6 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::SharedBuffer;
 use super::memory::Memory;
 use crate::pool::Lease;
 use crate::{Place, Pod, Request, Result};
@@ -42,7 +41,7 @@ impl Buffer {
     }
 
     /// Takes over a `Vec`, a writable mapped file or any other owner of values, without a copy.
-    /// For read-only owners there is [`SharedBuffer::adopt`].
+    /// For read-only owners there is [`SharedBuffer::adopt`](crate::SharedBuffer::adopt).
     pub fn adopt<T: Pod>(owner: impl AsMut<[T]> + Send + 'static) -> Self {
         Self(Memory::adopt(owner))
     }
@@ -115,9 +114,30 @@ impl Buffer {
         self.0.resize_in_place(size)
     }
 
-    /// Turns it into a handle that can be cloned and sliced.
-    pub fn into_shared(self) -> SharedBuffer {
-        SharedBuffer::new(self.0)
+    /// Adopts initialised memory in any place. `owner` is dropped when the memory is no longer used.
+    ///
+    /// # Safety
+    /// Until then the bytes stay valid in that place, and nothing else uses them. A device's are given
+    /// only to streams of that device's driver.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw_parts(
+        address: NonNull<u8>,
+        size: usize,
+        place: Place,
+        owner: impl Send + 'static,
+    ) -> Self {
+        // SAFETY: the caller's promise is the same.
+        Self(unsafe { Memory::from_raw_parts(address, size, place, owner) })
+    }
+
+    /// Makes the buffer readable after it was written through its address.
+    ///
+    /// # Safety
+    /// Every byte has been written.
+    #[allow(unsafe_code)]
+    pub unsafe fn assume_initialised(&mut self) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.assume_initialised() }
     }
 }
 

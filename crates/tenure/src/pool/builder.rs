@@ -1,8 +1,9 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config::{Config, Settings, check_limit};
+use super::config::{Config, Settings, check_limit, check_ram};
 use super::handle::Pool;
 use crate::backend::{self, Backend};
 use crate::space::classes::GRANULE;
@@ -16,6 +17,8 @@ const LEAST_DECAY: Duration = Duration::from_millis(10);
 pub struct PoolBuilder {
     backend: Arc<dyn Backend>,
     settings: Settings,
+    ram: Option<usize>,
+    spill_dir: Option<PathBuf>,
 }
 
 impl Pool {
@@ -25,7 +28,7 @@ impl Pool {
         let decay = backend.place().is_host_visible().then_some(Duration::from_secs(10));
         let settings =
             Settings { limit: usize::MAX, frugal: false, huge_pages: true, cache_limit: usize::MAX, decay };
-        PoolBuilder { backend: Arc::new(backend), settings }
+        PoolBuilder { backend: Arc::new(backend), settings, ram: None, spill_dir: None }
     }
 }
 
@@ -56,10 +59,41 @@ impl PoolBuilder {
 
     /// Gives back memory that has been idle this long, and at the latest half as long again: 10 ms
     /// or more. By default that is 10 s, and on a device never. It takes a thread, which starts once
-    /// the pool holds more than 4 MiB. The same thread offers idle pages to the system and makes full base pages huge.
+    /// the pool holds more than 4 MiB. The same thread releases idle pages when the rest of the process grows.
     /// With `None`, or under a limit on addresses below 2 GiB, the pool never starts one.
     pub fn decay(self, idle: Option<Duration>) -> Self {
         Self { settings: Settings { decay: idle, ..self.settings }, ..self }
+    }
+
+    /// The most physical memory that the job may take: this process and those that it forks, with their own heaps.
+    /// When the job nears it, the pool keeps its idle blocks in a file, and reads them back before they are needed.
+    /// If what cannot go there is too much, allocations fail with [`Shortage::Ram`](crate::Shortage::Ram).
+    ///
+    /// It is 32 MiB or more, and needs the Linux host back end. One pool of a process can have it.
+    pub fn ram(self, bytes: usize) -> Self {
+        Self { ram: Some(bytes), ..self }
+    }
+
+    /// The folder of that file, on a local disk. By default it is the first such among the temporary folder,
+    /// `/var/tmp`, the home folder and the current one.
+    pub fn spill_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { spill_dir: Some(folder.into()), ..self }
+    }
+
+    /// Checks the settings, and returns the folder that would be used. It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn check_spill_dir(&self) -> Result<PathBuf> {
+        self.check()?;
+        tenure_spill::Spill::choose_folder(self.spill_dir.as_deref()).map_err(Error::Spill)
+    }
+
+    /// The same pool, but with its memory from `malloc` if it would map its own. It is no part of the stable interface.
+    #[doc(hidden)]
+    pub fn behind_malloc(self) -> Self {
+        match self.backend.paging().and_then(|paging| paging.residency()) {
+            Some(_) => Self { backend: Arc::new(backend::Heap::new()), ..self }.cache_limit(4 << 20),
+            None => self,
+        }
     }
 
     pub(crate) fn place(&self) -> Place {
@@ -70,11 +104,13 @@ impl PoolBuilder {
     pub fn build(self) -> Result<Pool> {
         self.check()?;
         let config = Config::new(&*self.backend, self.settings);
-        Pool::new(self.backend, config)
+        let pool = Pool::new(self.backend, config)?;
+        pool.set_ram(self.ram, self.spill_dir.as_deref()).map(|()| pool)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         check_limit(self.settings.limit)?;
+        self.ram.map(|bytes| check_ram(bytes, &*self.backend)).transpose()?;
         if let Some(decay) = self.settings.decay.filter(|&decay| decay < LEAST_DECAY) {
             return Err(Error::setting("decay", format!("{decay:?}"), "it must be at least 10 ms"));
         }
@@ -113,6 +149,7 @@ impl fmt::Debug for PoolBuilder {
             .field("backend", &self.backend.name())
             .field("limit", &self.settings.limit)
             .field("cache_limit", &self.settings.cache_limit)
+            .field("ram", &self.ram)
             .field("decay", &self.settings.decay)
             .finish()
     }

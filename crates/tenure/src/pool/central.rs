@@ -32,13 +32,23 @@ pub(super) struct Central {
     pub space: Space,
     slabs: Slabs,
     pub tally: Tally,
+    /// The bytes of the blocks that lie in the spill file, and the most that was reserved with those.
+    pub filed: usize,
+    peak_with_filed: usize,
     /// The background thread, while it sleeps for want of idle pages.
     alarm: Option<Thread>,
 }
 
 impl Central {
     pub fn new(space: Space) -> Self {
-        Self { space, slabs: Slabs::new(), tally: Tally::default(), alarm: None }
+        Self {
+            space,
+            slabs: Slabs::new(),
+            tally: Tally::default(),
+            filed: 0,
+            peak_with_filed: 0,
+            alarm: None,
+        }
     }
 
     /// Places a block, publishes it and counts it.
@@ -195,16 +205,34 @@ impl Central {
         Some((resized, self.sizes(block, resized).1))
     }
 
+    pub fn set_filed(&mut self, bytes: usize) {
+        self.peak_with_filed =
+            self.peak_with_filed.max(self.space.source().committed + self.filed.max(bytes));
+        self.filed = bytes;
+    }
+
+    /// An error if a block would take the live bytes past the limit. The space does not know of those that are filed.
+    pub fn check_limit(&self, bytes: usize) -> Result<(), Shortage> {
+        let limit = self.space.limit();
+        if self.tally.live_bytes.max(0) as usize + bytes > limit {
+            Err(Shortage::Limit(limit))
+        } else {
+            Ok(())
+        }
+    }
+
     /// The figures are right once every thread's counts are in the tally.
     pub fn stats(&self) -> Stats {
         let (tally, source) = (&self.tally, self.space.source());
+        let reserved = source.committed + self.filed;
+        // Pages that are being mapped are not in the peak yet.
+        let peak_reserved = source.peak_committed.max(self.peak_with_filed).max(reserved);
         Stats {
             live_bytes: tally.live_bytes as usize,
-            peak_live_bytes: (tally.peak_live_bytes as usize).min(source.peak_committed),
-            reserved_bytes: source.committed,
-            // Pages that are being mapped are not in the peak yet.
-            peak_reserved_bytes: source.peak_committed.max(source.committed),
-            cached_bytes: source.committed - tally.live_bytes as usize,
+            peak_live_bytes: (tally.peak_live_bytes as usize).min(peak_reserved),
+            reserved_bytes: reserved,
+            peak_reserved_bytes: peak_reserved,
+            cached_bytes: reserved - tally.live_bytes as usize,
             live_blocks: (tally.allocations - tally.frees) as usize,
             allocations: tally.allocations,
             allocated_bytes: tally.allocated_bytes,
@@ -217,7 +245,7 @@ impl Central {
     }
 
     pub fn reset_peaks(&mut self) {
-        self.tally.peak_live_bytes = self.tally.live_bytes;
+        (self.tally.peak_live_bytes, self.peak_with_filed) = (self.tally.live_bytes, 0);
         let source = self.space.source_mut();
         source.peak_committed = source.committed;
     }

@@ -30,6 +30,16 @@ pub(super) fn check_limit(limit: usize) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn check_ram(bytes: usize, backend: &dyn Backend) -> Result<()> {
+    let reason = match backend.paging().and_then(|paging| paging.residency()) {
+        _ if bytes < tenure_spill::LEAST_SIZE => "no job runs in less than 32MiB; is a unit missing?",
+        _ if backend.place() != Place::Host => "only host memory can spill",
+        None => "only the Linux host back end can spill",
+        Some(_) => return Ok(()),
+    };
+    Err(Error::setting("ram", bytes, reason))
+}
+
 pub(super) struct Config {
     pub place: Place,
     pub sizing: Sizing,
@@ -75,11 +85,6 @@ impl Config {
             driver: (!place.is_host_visible())
                 .then(|| backend.default_stream().map_or(Driver::Simulated, Stream::driver)),
         }
-    }
-
-    /// Whether base pages that are used densely should become huge.
-    pub fn promotes(&self) -> bool {
-        matches!(self.supply, Supply::Pages { huge: true, .. })
     }
 }
 

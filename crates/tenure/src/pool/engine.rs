@@ -3,26 +3,30 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use super::cached::Cached;
 use super::central::{Central, Fresh, Order};
 use super::config::Config;
 use super::ordered::Ordered;
-use super::page_map::{Holder, Kind, PageMap};
+use super::page_map::{Block, Holder, Kind, PageMap};
 use super::request::Request;
+use super::spilling::Spilling;
 use super::stats::{Parting, Stats};
 use super::trace::{self, Event};
 use super::visit::Visitor;
 use crate::backend::Backend;
+use crate::backend::residency::Residency;
 use crate::space::source::{self, pointer};
-use crate::space::{Demand, Space};
+use crate::space::{Demand, Space, Supply};
 use crate::stream::{self, Uses};
-use crate::sys::fork::{self, Side};
 use crate::sys::poison;
 use crate::{Error, Result, Shortage, Stream};
+use once_cell::race::OnceBox;
+use tenure_os::fork::{self, Side};
+use tenure_spill::{Placement, Spill};
 
 /// A pool this small is not worth a background thread.
 const LEAST_FOR_A_THREAD: usize = 4 << 20;
@@ -34,6 +38,8 @@ enum Allocator {
 }
 
 pub(super) struct Engine {
+    /// It is dropped first, since it has mapped some of the space's pages.
+    pub spill: OnceBox<Spill>,
     pub config: Config,
     pub backend: Arc<dyn Backend>,
     pub map: PageMap,
@@ -60,6 +66,7 @@ impl Engine {
             None => Allocator::Ordered(Ordered::new(space, config.sizing, &*backend)),
         };
         let engine = Arc::new_cyclic(|this| Self {
+            spill: OnceBox::new(),
             config,
             backend,
             map: PageMap::new(),
@@ -79,13 +86,75 @@ impl Engine {
         request.check()?;
         let align = request.align.max(self.config.sizing.align);
         let (kind, size) = self.config.sizing.classify(request.bytes, align);
-        let demand =
-            Demand { size, align, zeroed: request.zeroed, dense: request.dense, cached: 0, private: None };
+        let demand = Demand {
+            size,
+            align,
+            skew: request.skew,
+            zeroed: request.zeroed,
+            dense: request.dense,
+            cached: 0,
+            private: None,
+        };
         Ok(Order { requested: request.bytes, kind, demand, holder })
     }
 
     #[inline(always)]
     pub fn allocate(&self, request: Request, holder: Holder) -> Result<Allocation> {
+        match self.spilling() {
+            Some(spilling) if spilling.spill.tracks(request.bytes) => {
+                self.allocate_or_file(spilling, request, holder)
+            }
+            _ => self.allocate_in_space(request, holder),
+        }
+    }
+
+    #[inline(always)]
+    fn spilling(&self) -> Option<Spilling<'_>> {
+        let (spill, Allocator::Cached(cached)) = (self.spill.get()?, &self.allocator) else { return None };
+        Some(Spilling { spill, cached })
+    }
+
+    #[inline(never)]
+    fn allocate_or_file(
+        &self,
+        spilling: Spilling<'_>,
+        request: Request,
+        holder: Holder,
+    ) -> Result<Allocation> {
+        let placement = spilling.place(&self.map, &self.order(request, holder)?);
+        match placement.map_err(|shortage| self.out_of_memory(request.bytes, shortage))? {
+            Placement::Pool(site) => self
+                .allocate_in_space(request, holder)
+                .inspect(|it| spilling.spill.track(it.start, request.bytes, site)),
+            Placement::Filed(start) => {
+                self.trace.push(|| Event::Alloc { address: start, request, stream: None });
+                Ok(Allocation { start, size: request.bytes })
+            }
+        }
+    }
+
+    /// `None` if the claimed block is the space's to free.
+    #[inline(never)]
+    fn free_if_filed<'a>(
+        &self,
+        spilling: Spilling<'a>,
+        address: usize,
+        holder: Holder,
+    ) -> Option<Parting<'a>> {
+        let note = |restored: Range<usize>| {
+            let (residency, _) = self.residency().filter(|_| !restored.is_empty())?;
+            // SAFETY: the block is being freed.
+            Some(unsafe { residency.renew(restored, 0..0) })
+        };
+        spilling.free(address, holder).map_err(note).ok()
+    }
+
+    fn is_filed(&self, block: Block, kind: Kind) -> bool {
+        self.spilling().is_some_and(|spilling| spilling.has(block, kind))
+    }
+
+    #[inline(always)]
+    fn allocate_in_space(&self, request: Request, holder: Holder) -> Result<Allocation> {
         let order = self.order(request, holder)?;
         let found = match &self.allocator {
             Allocator::Cached(cached) => cached.allocate(&self.map, order),
@@ -118,14 +187,29 @@ impl Engine {
         Ok(Allocation { start, size: order.demand.size })
     }
 
-    /// A block for one that has outgrown its place. It has room to spare, so that growing in small
-    /// steps copies each byte only a few times. Returns its address.
-    pub fn allocate_to_grow(&self, request: Request) -> Result<usize> {
-        let roomy = Request { bytes: request.bytes + request.bytes / 8, ..request };
+    /// What the host knows of the pool's pages, and their size.
+    pub fn residency(&self) -> Option<(&dyn Residency, usize)> {
+        let Supply::Pages { geometry, .. } = self.config.supply else { return None };
+        Some((self.backend.paging()?.residency()?, geometry.page))
+    }
+
+    /// A block for one that has outgrown its place. It has room to spare, so that growing in small steps moves each
+    /// byte only a few times. If pages can move, it starts as far into its page as `old` does. Returns its address.
+    pub fn allocate_to_grow(&self, request: Request, old: Range<usize>) -> Result<usize> {
+        let mut roomy = Request { bytes: request.bytes + request.bytes / 8, ..request };
+        if let Some((_, page)) = self.residency()
+            && old.len().min(request.bytes) >= 2 * page
+            && old.start.is_multiple_of(request.align)
+        {
+            (roomy.align, roomy.skew) = (page, old.start % page);
+        }
         if request.bytes > self.config.sizing.max_slot
             && let Ok(Allocation { start, size }) = self.allocate(roomy, Holder::Address)
         {
-            return self.resize(start, Holder::Address, request.bytes, size).map(|_| start);
+            if self.resize(start, Holder::Address, request.bytes, size)?.is_some() {
+                return Ok(start);
+            }
+            self.free(start, Holder::Address);
         }
         self.allocate(request, Holder::Address).map(|allocation| allocation.start)
     }
@@ -181,6 +265,12 @@ impl Engine {
         };
         self.set_poisoned(address, size, true);
         self.trace.push(|| Event::Free { address });
+        if let Some(spilling) = self.spilling()
+            && kind.cached_size().is_none_or(|bytes| spilling.spill.tracks(bytes))
+            && let parting @ Some(_) = self.free_if_filed(spilling, address, holder)
+        {
+            return parting;
+        }
         Some(match &self.allocator {
             Allocator::Cached(cached) => cached.free(&self.map, block, kind, holder),
             Allocator::Ordered(ordered) => ordered.free(&self.map, block, kind, holder),
@@ -189,12 +279,16 @@ impl Engine {
 
     /// The requested and the allocated size of the live block that starts at `address`.
     pub fn sizes(&self, address: usize) -> Option<(usize, usize)> {
-        match self.map.peek(address)?.1 {
+        let (block, kind) = self.map.peek(address)?;
+        match kind {
+            _ if self.is_filed(block, kind) => self.spill.get()?.sizes(address),
             Kind::Slot { class, requested } => Some((requested, class.size())),
             Kind::Cacheable { requested } => Some((requested, self.config.sizing.round(requested))),
             // Under the lock the extent cannot become another block's.
             Kind::Central { .. } => self.locked(|central| match self.map.peek(address)? {
-                (block, kind @ Kind::Central { .. }) => Some(central.sizes(block, kind)),
+                (block, kind @ Kind::Central { .. }) if !self.is_filed(block, kind) => {
+                    Some(central.sizes(block, kind))
+                }
                 _ => None,
             }),
         }
@@ -212,9 +306,10 @@ impl Engine {
         }
         // Before the end of the block can become another's.
         self.set_poisoned(address + bytes, old_size.saturating_sub(bytes), true);
-        let resized = match &self.allocator {
-            Allocator::Cached(cached) => cached.resize((block, kind), bytes, keep),
-            Allocator::Ordered(ordered) => ordered.resize((block, kind), bytes, keep),
+        let resized = match (self.spilling(), &self.allocator) {
+            (Some(spilling), _) => spilling.resize((block, kind), bytes, keep),
+            (None, Allocator::Cached(cached)) => cached.resize((block, kind), bytes, keep),
+            (None, Allocator::Ordered(ordered)) => ordered.resize((block, kind), bytes, keep),
         };
         self.map.publish(block, resized.map_or(kind, |(kind, _)| kind), holder);
         let Some((_, size)) = resized else { return Ok(None) };
@@ -226,7 +321,9 @@ impl Engine {
 
     #[inline]
     fn size_to_poison(&self, address: usize) -> usize {
-        if cfg!(tenure_asan) { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 }
+        // A filed block is unmapped instead.
+        let is_in_space = || self.map.peek(address).is_some_and(|(block, kind)| !self.is_filed(block, kind));
+        if cfg!(tenure_asan) && is_in_space() { self.sizes(address).map_or(0, |(_, size)| size) } else { 0 }
     }
 
     #[inline]
@@ -322,6 +419,19 @@ impl Engine {
             Allocator::Cached(cached) => cached.orphan(&self.map, adopt),
             Allocator::Ordered(ordered) => ordered.orphan(adopt),
         }
+    }
+}
+
+/// An engine, as its spill sees it.
+pub(super) struct Idle(pub Weak<Engine>);
+
+impl tenure_spill::Pool for Idle {
+    fn idle_bytes(&self) -> usize {
+        self.0.upgrade().map_or(0, |engine| engine.locked(|central| central.space.idle_page_bytes()))
+    }
+
+    fn release(&self, bytes: usize) {
+        self.0.upgrade().inspect(|engine| engine.locked(|central| central.space.make_way(bytes)));
     }
 }
 

@@ -1,14 +1,17 @@
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+
+use tenure_spill::Spill;
 
 use super::background::Background;
 use super::config::{self, Config};
-use super::engine::Engine;
+use super::engine::{Engine, Idle};
 use super::lease::{Lease, Owner};
 use super::request::Request;
 use super::stats::Stats;
 use crate::backend::Backend;
-use crate::{Error, Place, Result, Shortage, Stream};
+use crate::{Error, Place, Result, Shortage, SpillStats, Stream};
 
 /// A thread-safe pool of memory from one back end. Clones are handles to the same pool.
 ///
@@ -53,6 +56,12 @@ impl Pool {
         self.engine().stats()
     }
 
+    /// How much of what the pool has reserved is in RAM: what has been touched, and not taken back. `None` if its
+    /// back end cannot tell. It takes up to a millisecond for each GiB.
+    pub fn resident_bytes(&self) -> Option<usize> {
+        self.engine().residency().map(|(residency, _)| residency.all_resident_bytes())
+    }
+
     /// Starts the peaks in [`Stats`] again from the present.
     pub fn reset_peaks(&self) {
         self.engine().reset_peaks();
@@ -81,6 +90,32 @@ impl Pool {
         let refuse =
             |needed| Error::setting("limit", limit, format!("the pool already needs {needed} bytes"));
         self.engine().set_limit(limit).map_err(refuse)
+    }
+
+    /// Changes the [size for the job](crate::PoolBuilder::ram), or sets one. `None` lifts it.
+    ///
+    /// Only the first call's folder counts, and blocks from before that call stay in memory.
+    pub fn set_ram(&self, bytes: Option<usize>, spill_dir: Option<&Path>) -> Result<()> {
+        let engine = self.engine();
+        bytes.map(|bytes| config::check_ram(bytes, &*engine.backend)).transpose()?;
+        match (engine.spill.get(), bytes) {
+            (Some(spill), _) => spill.set_size(bytes.unwrap_or(usize::MAX)),
+            (None, Some(bytes)) => {
+                let spill = Spill::new(bytes, spill_dir, Box::new(Idle(engine.visitor.weak())));
+                let _ = engine.spill.set(Box::new(spill.map_err(Error::Spill)?));
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
+    /// What the job takes and what has been spilled, if the pool has a [size for the job](crate::PoolBuilder::ram).
+    pub fn spill_stats(&self) -> Option<SpillStats> {
+        self.engine()
+            .spill
+            .get()
+            .map(Spill::figures)
+            .filter(|figures| figures.size_bytes < tenure_spill::UNBOUNDED)
     }
 
     /// The back end. As a `&dyn Any` it can be cast to its own type.

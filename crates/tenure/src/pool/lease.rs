@@ -5,6 +5,8 @@
 //! every cache as orphaned. A lease that ends in an orphaned cache gives up its reference.
 #![allow(unsafe_code)]
 
+use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use super::page_map::Holder;
 use super::request::Request;
 use super::visit::Farewell;
 use crate::backend::Backend;
-use crate::space::source::pointer;
+use crate::space::source::{self, pointer};
 use crate::stream::{Driver, Uses};
 use crate::{Result, Stream};
 
@@ -77,6 +79,20 @@ impl Lease {
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.engine().backend
+    }
+
+    /// # Safety
+    /// The block has the bytes at these offsets, and nothing else uses them meanwhile.
+    pub unsafe fn zero(&self, offsets: Range<usize>) -> io::Result<()> {
+        // SAFETY: the caller's promise. A pool that spills is the host's.
+        unsafe {
+            // The back end would drop pages, and those of a file come back as they were.
+            if self.engine().spill.get().is_some() && !offsets.is_empty() {
+                self.address().add(offsets.start).write_bytes(0, offsets.len());
+                return Ok(());
+            }
+            source::zero(self.backend(), self.start + offsets.start..self.start + offsets.end)
+        }
     }
 
     pub fn driver(&self) -> Option<Driver> {

@@ -80,6 +80,17 @@ pub(super) enum Kind {
     },
 }
 
+impl Kind {
+    /// The requested size of a block that a thread may cache.
+    #[inline]
+    pub fn cached_size(self) -> Option<usize> {
+        match self {
+            Self::Slot { requested, .. } | Self::Cacheable { requested } => Some(requested),
+            Self::Central { .. } => None,
+        }
+    }
+}
+
 /// A granule's entry. From the low bits:
 ///
 /// | field | for a slab | for an extent |

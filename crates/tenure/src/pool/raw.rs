@@ -1,6 +1,8 @@
 //! Blocks as bare addresses, for allocator hooks.
 #![allow(unsafe_code)]
 
+use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::handle::Pool;
@@ -62,9 +64,9 @@ impl Pool {
         }
     }
 
-    /// Changes a block's size, in place if there is room, and else by copying it to a new block with
-    /// the request's alignment. After an error the block is as it was. Copying needs a pool that
-    /// the host can read.
+    /// Changes a block's size, in place if there is room. Otherwise it moves to a new block with the request's
+    /// alignment, which needs a pool that the host can read. On Linux its whole pages move there without a copy.
+    /// After an error the block is as it was.
     ///
     /// # Safety
     /// As for [`Pool::free_raw`], if this succeeds.
@@ -92,13 +94,40 @@ impl Pool {
         if !self.place().is_host_visible() {
             return Err(Error::NotOnHost(self.place()));
         }
-        let new = pointer(engine.allocate_to_grow(request)?);
+        let new = engine.allocate_to_grow(request, start..start + old_bytes)?;
         // SAFETY: both blocks are live, apart and long enough, and the caller gives up the old one.
         unsafe {
-            new.copy_from_nonoverlapping(pointer(start), old_bytes.min(request.bytes));
+            self.relocate(start..start + old_bytes.min(request.bytes), new).map_err(Error::Backend)?;
             self.free_raw(address)?;
         }
-        Ok(new)
+        Ok(pointer(new))
+    }
+
+    /// Brings the contents of one block to another. After an error the other must never be used or freed.
+    ///
+    /// # Safety
+    /// The caller alone uses both, and no longer needs the first if this succeeds.
+    unsafe fn relocate(&self, from: Range<usize>, to: usize) -> io::Result<()> {
+        let target = |address: usize| to + (address - from.start);
+        let mut carried = from.end..from.end;
+        if let Some((residency, page)) = self.engine().residency()
+            && from.start % page == to % page
+            && let pages = (from.start.next_multiple_of(page)..from.end / page * page)
+            && !pages.is_empty()
+        {
+            // SAFETY: these are whole pages of the two blocks.
+            let carry = || unsafe { residency.carry(pages.clone(), target(pages.start)) };
+            let len = match self.engine().spill.get() {
+                Some(spill) => spill.while_anonymous([from.start, to], carry).unwrap_or(Ok(0)),
+                None => carry(),
+            }?;
+            carried = pages.start..pages.start + len;
+        }
+        for part in [from.start..carried.start, carried.end..from.end] {
+            // SAFETY: the part lies in one block, and its target in the other.
+            unsafe { pointer(target(part.start)).copy_from_nonoverlapping(pointer(part.start), part.len()) };
+        }
+        Ok(())
     }
 
     /// The requested size of the live block that starts at `address`, or `None` if the pool has no

@@ -16,6 +16,8 @@ pub struct Request {
     pub(super) align: usize,
     pub(super) zeroed: bool,
     pub(super) dense: bool,
+    /// The block starts this far past an aligned address.
+    pub(super) skew: usize,
 }
 
 impl Request {
@@ -27,7 +29,7 @@ impl Request {
     /// Uninitialised bytes, at the pool's alignment. Zero bytes get an address of their own.
     #[inline]
     pub const fn new(bytes: usize) -> Self {
-        Self { bytes, align: 1, zeroed: false, dense: false }
+        Self { bytes, align: 1, zeroed: false, dense: false, skew: 0 }
     }
 
     /// Room for `count` values of `T`.

@@ -1,7 +1,7 @@
 //! A pool's figures.
 
-use crate::sys::lock::Leaving;
 use crate::{Error, OutOfMemory, Place, Shortage};
+use tenure_os::lock::Leaving;
 
 /// A pool's figures at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

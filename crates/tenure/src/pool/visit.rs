@@ -34,6 +34,10 @@ impl<T> Visitor<T> {
         self.target.upgrade().map(|target| work(&target))
     }
 
+    pub fn weak(&self) -> Weak<T> {
+        self.target.clone()
+    }
+
     /// For a forked child, which lacks the thread.
     pub fn forget_visit(&self) {
         self.is_visiting.store(false, SeqCst);

@@ -5,19 +5,18 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::census::Census;
 use super::demand::{Booking, Demand, Effort, Placement, Room};
 use super::extents::{ExtentId, Extents, ListId};
 use super::memory::{Memory, Supply};
 use super::paged::{Batch, purge};
-use super::retention::{
-    LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit, watch_interval,
-};
+use super::ranges::overlap;
+use super::retention::{LEAST_FRESH, LEAST_TO_OFFER, Policy, Pressure, Retention, Stock, Unit};
 use super::source::Source;
 use crate::Shortage;
 use crate::backend::Backend;
+use crate::heuristics::Heuristic;
 
 /// How many holes of about the right size are tried before a larger one is split.
 const TRIES: usize = 8;
@@ -81,6 +80,9 @@ impl Space {
 
     #[inline(always)]
     pub fn allocate(&mut self, demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
+        if demand.skew > 0 {
+            return self.allocate_skewed(demand, effort);
+        }
         let placement = match self.reuse(demand, effort) {
             Some(placement) => placement,
             None => self.grow(demand, effort)?,
@@ -88,12 +90,40 @@ impl Space {
         Ok(self.admit(placement, demand))
     }
 
+    /// Places a larger block, and gives back its start.
+    #[cold]
+    fn allocate_skewed(&mut self, demand: &Demand, effort: Effort) -> Result<Placement, Shortage> {
+        let larger = Demand { size: demand.size + demand.skew, skew: 0, ..*demand };
+        let Placement { id, start, zeros } = self.allocate(&larger, effort)?;
+        let (start, end) = (start + demand.skew, start + larger.size);
+        if !self.cut(id, start..end) {
+            self.free(id, None);
+            return Err(Shortage::Records);
+        }
+        Ok(Placement { id, start, zeros: overlap(&zeros, &(start..end)) })
+    }
+
+    /// Frees all of a used extent but a part. False if there are no records for that.
+    fn cut(&mut self, id: ExtentId, kept: Range<usize>) -> bool {
+        // The records are reserved before the extent is freed, so the block cannot be lost.
+        if !self.extents.make_room() {
+            return false;
+        }
+        let old = self.extents[id];
+        self.used -= old.len() - kept.len();
+        self.memory.note_use(&old);
+        self.extents.coalesce(id, self.memory.idle_list(&old));
+        self.extents.split(id, kept);
+        self.extents[id].needs_review = old.needs_review;
+        true
+    }
+
     #[inline(always)]
     fn admit(&mut self, mut placement: Placement, demand: &Demand) -> Placement {
         self.retention.note_use(self.used.saturating_sub(demand.cached));
         let (cohort, is_novel) = self.census.enter(demand.size, demand.zeroed);
         self.extents[placement.id].cohort = cohort;
-        if is_novel || demand.zeroed && demand.size >= LEAST_FRESH {
+        if is_novel && Heuristic::Census.is_on() || demand.zeroed && demand.size >= LEAST_FRESH {
             placement.zeros = self.vet(placement.id, demand, placement.zeros);
         }
         placement
@@ -250,6 +280,11 @@ impl Space {
             self.memory.note_idle(&mut self.extents, id, to_review);
         }
         self.release_surplus();
+        if let (Memory::Paged(pages), Some(least)) =
+            (&mut self.memory, self.retention.least_eager_offer(self.used))
+        {
+            pages.offer_eagerly(&self.extents, least);
+        }
     }
 
     pub fn idle_lists(&self) -> impl Iterator<Item = ListId> + use<> {
@@ -268,13 +303,7 @@ impl Space {
         if end > old.end {
             return self.extend(id, old.end..end);
         }
-        // The record is reserved before the extent is freed, so the block cannot be lost.
-        if end < old.end && self.extents.make_room() {
-            self.memory.note_use(&old);
-            self.extents.coalesce(id, self.memory.idle_list(&old));
-            self.extents.split(id, old.start..end);
-            self.extents[id].needs_review = old.needs_review;
-            self.used -= old.end - end;
+        if end < old.end && self.cut(id, old.start..end) {
             self.release_surplus();
         }
         true
@@ -354,21 +383,25 @@ impl Space {
 
     #[inline]
     pub fn has_pages_to_offer(&self) -> bool {
-        self.page().is_some() && self.extents.whole_bytes(ListId::IDLE) > LEAST_TO_OFFER
+        self.idle_page_bytes() > LEAST_TO_OFFER
     }
 
-    /// Releases idle pages for the sake of the rest of the process. Returns how soon to call again.
-    pub fn make_way(&mut self) -> Option<Duration> {
-        let (page, residency) = (self.page()?, self.source().residency()?);
-        let (process_peak, peak_committed) = (residency.process_peak(), self.source().peak_committed);
-        let displaced = self.retention.displaced(process_peak, peak_committed, page);
-        self.memory.release_idle(&mut self.extents, displaced);
+    pub fn idle_page_bytes(&self) -> usize {
+        if self.page().is_some() { self.extents.whole_bytes(ListId::IDLE) } else { 0 }
+    }
+
+    /// Releases idle pages because the rest of the process has grown by so many bytes, or has a new limit on its
+    /// addresses.
+    pub fn make_way(&mut self, growth: usize) {
+        if Heuristic::Displacement.is_on() {
+            self.retention.note_displacement(growth);
+            self.memory.release_idle(&mut self.extents, growth);
+        }
         self.heed_address_limit();
         self.release_surplus();
-        Some(watch_interval(process_peak))
     }
 
-    /// Offers the system the pages that have been idle since the last call.
+    /// Offers the system the idle pages.
     pub fn offer_idle(&mut self) {
         if let Some(pages) = self.memory.pages() {
             pages.offer_idle(&self.extents);

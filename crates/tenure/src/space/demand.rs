@@ -10,6 +10,8 @@ pub(crate) struct Demand {
     /// A multiple of the pool's alignment.
     pub size: usize,
     pub align: usize,
+    /// The block starts this far past an aligned address. Only a host pool is asked for any.
+    pub skew: usize,
     pub zeroed: bool,
     /// The caller expects to write every page.
     pub dense: bool,

@@ -10,7 +10,8 @@ use std::ops::{Index, IndexMut, Range};
 use super::census::Cohort;
 use super::free_list::{Bin, FreeList, LAST_BIN, bin_of};
 use super::ranges::{inward, overlap};
-use crate::sys::{Records, records};
+use crate::heuristics::Heuristic;
+use tenure_os::malloc::{Records, records};
 
 pub(crate) type ExtentId = u32;
 /// An extent that is always used and in no region, so that links to it need no special case.
@@ -191,7 +192,8 @@ impl Extents {
         let hole = &self[id];
         let (before, after) = (&self[hole.before], &self[hole.after]);
         let age = |extent: &Extent| self.clock.wrapping_sub(extent.born);
-        !after.is_free()
+        Heuristic::OlderNeighbour.is_on()
+            && !after.is_free()
             && hole.after != NONE
             && hole.before != NONE
             && (before.is_free() || age(after) > age(before))

@@ -14,7 +14,7 @@ mod regions;
 mod retention;
 mod slabs;
 pub(crate) mod source;
-#[cfg(all(test, not(loom)))]
+#[cfg(test)]
 mod tests;
 
 pub(crate) use allocator::Space;

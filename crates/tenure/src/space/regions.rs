@@ -1,6 +1,6 @@
 //! Memory from a back end without pages, which comes and goes in whole regions.
 
-use std::alloc::{Layout, System};
+use std::alloc::Layout;
 use std::ops::Range;
 
 use super::demand::{Demand, Effort};
@@ -8,7 +8,7 @@ use super::extents::{Extent, ExtentId, Extents, ListId};
 use super::retention::{Epoch, Pressure, Retention};
 use super::source::Source;
 use crate::Shortage;
-use crate::sys::Records;
+use tenure_os::malloc::{Direct, Records};
 
 /// One live block holds its whole region. So blocks share regions only with blocks of a similar size:
 /// each of these bounds ends a band of sizes, which has an idle list of its own.
@@ -43,8 +43,8 @@ pub(super) struct Regions {
 
 impl Regions {
     pub fn new(source: Source, chunk: usize) -> Self {
-        let (spare, idle) = (Records::new_in(System), Records::new_in(System));
-        Self { source, epoch: Epoch::default(), chunk, regions: Records::new_in(System), spare, idle }
+        let (spare, idle) = (Records::new_in(Direct), Records::new_in(Direct));
+        Self { source, epoch: Epoch::default(), chunk, regions: Records::new_in(Direct), spare, idle }
     }
 
     /// Notes that an extent was in use until now.

@@ -1,8 +1,12 @@
-//! What to keep and what to release. Numbers go in and bytes come out; nothing here touches memory.
+//! What to keep and what to release: a pool keeps the memory that it has needed again, up to its recent peak of use, and
+//! less what RSS rises by meanwhile.
+//!
+//! Numbers go in and bytes come out; nothing here touches memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::demand::Effort;
+use crate::heuristics::Heuristic;
 
 /// Memory decays after this many whole ticks without use.
 pub(crate) const DECAY_TICKS: u8 = 2;
@@ -58,6 +62,8 @@ const COSTLY_CEILING: Margin = Margin { share: 2, bytes: 64 << 20 };
 /// What may be kept of idle pages, and of holes, beside the bytes in use before any of it has recurred.
 const UNEARNED_PAGES: Margin = Margin { share: 16, bytes: 8 << 20 };
 const UNEARNED_HOLES: Margin = Margin { share: 16, bytes: 6 << 20 };
+/// What may be newly idle before it is offered to the system.
+const UNOFFERED: Margin = Margin { share: 16, bytes: 3 << 20 };
 /// Each byte that was released and then needed again earns this many, so that a loop whose sizes vary
 /// does not pay again for each new peak.
 const EARNED_PER_REFAULT: usize = 4;
@@ -75,21 +81,8 @@ pub(crate) fn is_worth_a_thread(address_limit: Option<usize>) -> bool {
     address_limit.is_none_or(|limit| limit >= LEAST_ADDRESS_LIMIT_FOR_A_THREAD)
 }
 
-/// What the rest of the process may add to its peak before idle pages make way for it.
-const UNWATCHED: Margin = Margin { share: 16, bytes: 8 << 20 };
-/// Once idle pages have made way, the rest of the process grows unseen until it has filled their room. So
-/// each byte of a rise displaces this many, and the peak takes only a small share of that growth.
-const DISPLACED_PER_RISE: usize = 8;
-/// About the most bytes that a thread faults in each millisecond.
-const FAULT_RATE: usize = 2 << 20;
-
-/// How soon to look again whether idle pages should make way. Each look wakes a thread.
-pub(super) fn watch_interval(process_peak: usize) -> Duration {
-    Duration::from_millis((UNWATCHED.of(process_peak) / FAULT_RATE) as u64)
-}
-
-/// A loop may move the same pages on every step. Each this many bytes that churn earn one above the
-/// peak, which in the end stops the moves.
+/// A loop may give back the same regions on every step. Each this many bytes that churn earn one above the
+/// peak, which in the end stops that.
 const CHURN_PER_BYTE: usize = 16;
 
 /// A frugal pool's purge rate, in bytes a second. Faulting that in again takes about 1% of the time.
@@ -172,8 +165,6 @@ pub(super) struct Retention {
     ceiling_budget: Budget,
     /// The most idle pages, under a limit on addresses.
     page_cap: usize,
-    /// The most that the rest of the process is known to have added to its peak.
-    others_peak: usize,
     /// The most bytes used at once, in the last tick of decay and in this one.
     peaks: [usize; 2],
     churned: usize,
@@ -189,7 +180,6 @@ impl Retention {
             budgets: shares_the_host.then(Default::default),
             ceiling_budget: Budget::default(),
             page_cap: usize::MAX,
-            others_peak: 0,
             peaks: [0; 2],
             churned: 0,
             purge_allowance: (0, Instant::now()),
@@ -201,7 +191,7 @@ impl Retention {
         self.peaks[1] = self.peaks[1].max(used);
     }
 
-    /// Idle bytes were moved, or released to make way for others.
+    /// Idle regions were released to make way for others.
     pub fn note_churn(&mut self, bytes: usize) {
         self.churned = self.churned.saturating_add(bytes);
     }
@@ -261,19 +251,27 @@ impl Retention {
     pub fn surplus(&self, Stock { used, free, pages }: Stock) -> [usize; 2] {
         let over_limit = free.saturating_sub(self.policy.cache_limit);
         let Some([page_budget, hole_budget]) = &self.budgets else { return [over_limit, 0] };
-        let most_pages = UNEARNED_PAGES.of(used).saturating_add(page_budget.earned).min(self.page_cap);
-        let most_holes = UNEARNED_HOLES.of(used).saturating_add(hole_budget.earned);
+        let most_pages = UNEARNED_PAGES
+            .of(used)
+            .saturating_add(if Heuristic::Earning.is_on() { page_budget.earned } else { usize::MAX })
+            .min(self.page_cap);
+        let most_holes = UNEARNED_HOLES.of(used).saturating_add(if Heuristic::HoleBudget.is_on() {
+            hole_budget.earned
+        } else {
+            usize::MAX
+        });
         [over_limit.max(pages.saturating_sub(most_pages)), (free - pages).saturating_sub(most_holes)]
     }
 
-    /// The bytes of idle pages to release because the rest of the process has raised its peak RSS.
-    /// As many must be earned again, so that later frees do not fill their room.
-    pub fn displaced(&mut self, process_peak: usize, peak_committed: usize, page: usize) -> usize {
-        let rise = process_peak.saturating_sub(peak_committed).saturating_sub(self.others_peak) / page * page;
-        self.others_peak += rise;
-        let displaced = rise.saturating_mul(DISPLACED_PER_RISE);
-        self.change(Unit::Pages, |budget| budget.forfeit(displaced));
-        displaced
+    /// How many newly idle bytes a free offers to the system, if it offers any.
+    #[inline]
+    pub fn least_eager_offer(&self, used: usize) -> Option<usize> {
+        (self.budgets.is_some() && Heuristic::EagerOffers.is_on()).then(|| UNOFFERED.of(used))
+    }
+
+    /// The rest of the process has grown. As much must be earned again, so that later frees do not fill its room.
+    pub fn note_displacement(&mut self, bytes: usize) {
+        self.change(Unit::Pages, |budget| budget.forfeit(bytes));
     }
 
     /// Before growing to `committed` bytes: how many of those should come from idle pages or regions.
@@ -294,7 +292,7 @@ impl Retention {
 
     /// The same, for what a frugal pool releases besides. [`Retention::note_frugality`] must follow.
     pub fn frugal_holes(&mut self, committed: usize, pressure: Pressure, now: Instant) -> usize {
-        if !self.policy.frugal {
+        if !self.policy.frugal || !Heuristic::Frugality.is_on() {
             return 0;
         }
         let (allowance, updated) = self.purge_allowance;
@@ -315,9 +313,9 @@ impl Retention {
             return self.ceiling(used);
         }
         let peak = self.peak().max(used);
-        let most = if self.pages_move { self.ceiling(used) } else { REGION_CEILING.above(peak) };
         // Some churn comes with any growth, and earns nothing.
-        most.min(peak + self.churned.saturating_sub(peak) / CHURN_PER_BYTE)
+        let slack = self.churned.saturating_sub(peak) / CHURN_PER_BYTE;
+        if self.pages_move { peak } else { REGION_CEILING.above(peak).min(peak + slack) }
     }
 
     /// How much may be committed before the holes in partly used pages are released.
@@ -325,6 +323,7 @@ impl Retention {
         let peak = self.peak().max(used);
         let earned = self.ceiling_budget.earned.saturating_sub(peak) / EARNED_PER_CEILING_BYTE;
         match (self.policy.costly, used > self.peak()) {
+            (false, _) if !Heuristic::RisingCeiling.is_on() => CEILING.above(peak),
             (false, _) => CEILING.above(peak) + earned.min(peak / MOST_CEILING_SHARE),
             (true, true) => COSTLY_RISING_CEILING.above(peak),
             (true, false) => COSTLY_CEILING.above(peak),
@@ -388,15 +387,5 @@ mod tests {
             retention.holes_to_release(800 * MIB, pressure) / MIB
         };
         assert_eq!([0, 100 * MIB, 100_000 * MIB].map(&mut excess_after), [178, 178, 78]);
-    }
-
-    #[test]
-    fn only_the_rest_of_the_process_displaces_idle_pages() {
-        let mut retention = on_the_host();
-        let peaks = [(100, 100), (300, 300), (350, 300), (350, 300)];
-        assert_eq!(
-            peaks.map(|(process, pool)| retention.displaced(process * MIB, pool * MIB, MIB) / MIB),
-            [0, 0, 400, 0]
-        );
     }
 }

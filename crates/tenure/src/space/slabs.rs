@@ -2,11 +2,9 @@
 //!
 //! Each slab has an owner, a small number that the layer above gives meaning to.
 
-use std::alloc::System;
-
 use super::classes::{CLASSES, Class};
 use super::extents::ExtentId;
-use crate::sys::Records;
+use tenure_os::malloc::{Direct, Records};
 
 pub(crate) type SlabId = u32;
 const NONE: SlabId = SlabId::MAX;
@@ -48,7 +46,7 @@ pub(crate) struct Slabs {
 
 impl Slabs {
     pub fn new() -> Self {
-        Self { records: Records::new_in(System), spare: NONE, with_room: Records::new_in(System) }
+        Self { records: Records::new_in(Direct), spare: NONE, with_room: Records::new_in(Direct) }
     }
 
     pub fn extent_of(&self, id: SlabId) -> ExtentId {

@@ -30,6 +30,11 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
                 let demand = Demand {
                     size,
                     align: 256 << random.choice([0, 0, 0, 4, 13]).unwrap(),
+                    skew: if private.is_none() && random.u8(..8) == 0 {
+                        256 * random.usize(..4096)
+                    } else {
+                        0
+                    },
                     zeroed: random.bool(),
                     dense: random.bool(),
                     cached: 0,
@@ -43,7 +48,7 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
                         space.extents()[placement.id].range(),
                         placement.start..placement.start + size
                     );
-                    assert!(placement.start.is_multiple_of(demand.align));
+                    assert!((placement.start - demand.skew).is_multiple_of(demand.align));
                     live.push(placement.id);
                 }
             }
@@ -58,7 +63,7 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
             97..99 => {
                 space.tick();
                 space.decay(0);
-                space.make_way();
+                space.make_way(size);
                 space.offer_idle();
             }
             _ => space.trim(),

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::queue::{Event, Queue};
-use crate::sys::fork::Process;
 use crate::{Error, Result};
+use tenure_os::fork::Process;
 
 /// When the driver's stream is known to exist.
 #[derive(Clone, Copy, PartialEq, Eq)]

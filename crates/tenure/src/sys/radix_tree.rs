@@ -1,9 +1,11 @@
 //! A sparse array of atomics that threads read without a lock.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU64, AtomicUsize};
+
+use tenure_os::malloc::Direct;
 
 const BITS: u32 = 12;
 const FAN: usize = 1 << BITS;
@@ -83,7 +85,7 @@ impl<T: Zeroed> Node<T> {
 
     fn publish(&self) -> Option<&[T; FAN]> {
         // SAFETY: the layout is not empty.
-        let array = unsafe { System.alloc_zeroed(Self::LAYOUT) };
+        let array = unsafe { Direct.alloc_zeroed(Self::LAYOUT) };
         if let Err(_theirs) = self.0.compare_exchange(ptr::null_mut(), array.cast(), AcqRel, Acquire) {
             drop(Self(AtomicPtr::new(array.cast())));
         }
@@ -95,10 +97,10 @@ impl<T: Zeroed> Drop for Node<T> {
     fn drop(&mut self) {
         let array = *self.0.get_mut();
         if !array.is_null() {
-            // SAFETY: the node owns the array, which came from `System` with this layout.
+            // SAFETY: the node owns the array, which came from `Direct` with this layout.
             unsafe {
                 ptr::drop_in_place(array);
-                System.dealloc(array.cast(), Self::LAYOUT);
+                Direct.dealloc(array.cast(), Self::LAYOUT);
             }
         }
     }

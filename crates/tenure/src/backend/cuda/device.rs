@@ -1,18 +1,16 @@
 //! The devices that the process has opened. Each keeps its primary context, which frameworks share.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use once_cell::race::OnceRef;
 
 use super::api::*;
-use super::driver::{Context, Driver, query};
+use super::driver::{Context, Driver, lock, query};
 use super::pages::Pages;
-use super::stream::{self, Visitors};
-use crate::stream::Reach;
-use crate::{Error, Result, Stream};
+use crate::{Error, Result};
 
-const MAX_DEVICES: usize = 64;
+pub(super) const MAX_DEVICES: usize = 64;
 static DEVICES: [OnceRef<'static, Device>; MAX_DEVICES] = [const { OnceRef::new() }; MAX_DEVICES];
 
 pub(super) struct Device {
@@ -22,9 +20,6 @@ pub(super) struct Device {
     pub total_bytes: usize,
     /// `None` if it has no virtual memory.
     pub pages: Option<Pages>,
-    pub default_stream: Stream,
-    pub any_stream: Stream,
-    pub visitors: Visitors,
 }
 
 impl Device {
@@ -64,9 +59,6 @@ impl Device {
                 context,
                 total_bytes: query!(driver, cuDeviceTotalMem_v2(handle))?,
                 pages: is_paged.then(|| Pages::new(context, handle)).transpose()?,
-                default_stream: stream::legacy(context, number, Reach::Always),
-                any_stream: stream::legacy(context, number, Reach::Never),
-                visitors: Visitors::default(),
             })
         }
     }
@@ -89,9 +81,4 @@ impl Device {
             .map_err(refused)
             .map(|()| true)
     }
-}
-
-/// Callers check for a forked child first, which may have inherited the lock held.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

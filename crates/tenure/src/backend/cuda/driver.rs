@@ -4,13 +4,14 @@ use std::ffi::{CStr, c_int};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libloading::Library;
 use once_cell::race::OnceBox;
 
 use super::api::*;
-use crate::sys::fork::Process;
 use crate::{Error, Result};
+use tenure_os::fork::Process;
 
 const LIBRARY: &str = "libcuda.so.1";
 /// CUDA 12.0 brought `cuStreamGetId`.
@@ -112,6 +113,11 @@ unsafe fn check_version(library: &Library) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Callers check for a forked child first, which may have inherited the lock held.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A context that outlives every call through this.

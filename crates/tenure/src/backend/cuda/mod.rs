@@ -1,5 +1,6 @@
 //! NVIDIA's devices and pinned memory, through a driver that is loaded at run time.
 
+mod addresses;
 mod api;
 mod device;
 mod driver;
@@ -10,7 +11,7 @@ mod stream;
 
 use std::alloc::Layout;
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -19,18 +20,10 @@ pub use pinned::Pinned;
 use super::{Backend, Paging};
 use crate::stream::Reach;
 use crate::{Error, Place, Result, Stream};
-use api::CUdeviceptr;
 use device::Device;
 use driver::{Driver, call, query};
 use regions::Regions;
-
-fn address(pointer: NonNull<u8>) -> CUdeviceptr {
-    pointer.expose_provenance().get() as CUdeviceptr
-}
-
-fn pointer(address: CUdeviceptr) -> io::Result<NonNull<u8>> {
-    NonNull::new(ptr::with_exposed_provenance_mut(address as usize)).ok_or(io::ErrorKind::OutOfMemory.into())
-}
+use stream::Streams;
 
 /// A CUDA device's memory: pages that can move, or `cuMemAlloc` where it has no virtual memory.
 ///
@@ -39,6 +32,7 @@ fn pointer(address: CUdeviceptr) -> io::Result<NonNull<u8>> {
 #[derive(Clone)]
 pub struct Cuda {
     device: &'static Device,
+    streams: &'static Streams,
     paged: bool,
     regions: Arc<Regions>,
 }
@@ -47,7 +41,8 @@ impl Cuda {
     /// The device with this number. The error says whether the driver is missing or too old, or has
     /// no such device.
     pub fn new(number: u32) -> Result<Self> {
-        Ok(Self { device: Device::open(number)?, paged: true, regions: Arc::default() })
+        let device = Device::open(number)?;
+        Ok(Self { device, streams: Streams::of(device), paged: true, regions: Arc::default() })
     }
 
     /// How many devices the driver finds.
@@ -96,7 +91,7 @@ impl Cuda {
 
     /// A new stream, which does not wait for the default one.
     pub fn stream(&self) -> Result<Stream> {
-        stream::create(self.device).map_err(Error::Backend)
+        self.streams.create().map_err(Error::Backend)
     }
 
     /// A `CUstream` or `cudaStream_t` that the application made, in any context of this device. Null
@@ -107,7 +102,7 @@ impl Cuda {
     /// not use tenure's memory. The stream and its context may then be destroyed, with buffers alive.
     pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
         // SAFETY: the caller's promise is that of this reach.
-        unsafe { stream::wrap(self.device, handle.expose_provenance(), Reach::Always) }
+        unsafe { self.streams.wrap(handle.expose_provenance(), Reach::Always) }
     }
 
     /// Like [`Cuda::wrap_stream`], for a hook that is never told when a stream is destroyed. Each
@@ -122,14 +117,14 @@ impl Cuda {
     /// used it and each block that was marked with it is freed. Its context is never destroyed.
     pub unsafe fn transient_stream(&self, handle: *mut c_void) -> Result<Stream> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.device.visitors.get(self.device, handle.expose_provenance()) }
+        unsafe { self.streams.visitor(handle.expose_provenance()) }
     }
 
     /// Stands for streams that tenure cannot follow. What is marked with it waits for the whole device.
     /// It is no part of the stable interface.
     #[doc(hidden)]
     pub fn any_stream(&self) -> &Stream {
-        &self.device.any_stream
+        &self.streams.any
     }
 }
 
@@ -167,7 +162,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn zero(&self, at: NonNull<u8>, bytes: usize) -> io::Result<()> {
-        let stream = &self.device.default_stream;
+        let stream = &self.streams.default;
         // SAFETY: the caller alone uses the bytes, and the fill has run when this returns.
         unsafe { stream.fill_raw(at, &[0u8], bytes) }
             .and_then(|()| stream.synchronize())
@@ -180,7 +175,7 @@ unsafe impl Backend for Cuda {
 
     /// The legacy default stream.
     fn default_stream(&self) -> Option<&Stream> {
-        Some(&self.device.default_stream)
+        Some(&self.streams.default)
     }
 
     fn check_peer(&self, device: u32) -> io::Result<()> {

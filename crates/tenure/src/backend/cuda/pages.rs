@@ -6,10 +6,9 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
+use super::addresses::{address, pointer};
 use super::api::*;
-use super::device::lock;
-use super::driver::{Context, Driver, call, query};
-use super::{address, pointer};
+use super::driver::{Context, Driver, call, lock, query};
 use crate::backend::{Geometry, Paging};
 
 /// Smaller pages would only mean more calls.

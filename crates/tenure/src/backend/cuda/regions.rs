@@ -6,9 +6,9 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
+use super::addresses::{address, pointer};
 use super::api::CUdeviceptr;
-use super::device::lock;
-use super::{address, pointer};
+use super::driver::lock;
 
 /// The allocation behind each region that does not start at its own.
 #[derive(Default)]

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::io;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::address;
+use super::addresses::address;
 use super::api::*;
-use super::device::{Device, lock};
-use super::driver::{Context, Driver, call, query};
+use super::device::{Device, MAX_DEVICES};
+use super::driver::{Context, Driver, call, lock, query};
 use crate::stream::{Event, Queue, Reach, Word};
 use crate::{Error, Result, Stream};
 
@@ -50,69 +50,88 @@ impl CudaQueue {
 }
 
 /// The legacy default stream. With [`Reach::Never`], it stands for all of the device's streams.
-pub(super) fn legacy(context: Context, number: u32, reach: Reach) -> Stream {
-    CudaQueue { context, handle: CU_STREAM_LEGACY, origin: Origin::Primary, reach }.open(number)
+fn legacy(device: &Device, reach: Reach) -> Stream {
+    CudaQueue { context: device.context, handle: CU_STREAM_LEGACY, origin: Origin::Primary, reach }
+        .open(device.number)
 }
 
-pub(super) fn create(device: &Device) -> io::Result<Stream> {
-    let driver = device.context.enter()?;
-    // SAFETY: the call only writes its result.
-    let handle = unsafe { query!(driver, cuStreamCreate(CU_STREAM_NON_BLOCKING)) }?;
-    Ok(CudaQueue { context: device.context, handle, origin: Origin::Tenure, reach: Reach::Always }
-        .open(device.number))
+/// The streams that a device has for the life of the process, and the ways to more.
+pub(super) struct Streams {
+    device: &'static Device,
+    pub default: Stream,
+    pub any: Stream,
+    /// Streams that may be destroyed without notice, by the driver's id, which unlike a handle is
+    /// never reused.
+    visitors: Mutex<HashMap<u64, Stream>>,
 }
 
-/// The stream for a handle that does not name one of the application's own.
-fn special(device: &Device, handle: CUstream) -> Option<Result<Stream>> {
-    let refusal =
-        "the per-thread stream is another on each thread, so frees cannot follow it; create a stream";
-    match handle {
-        0 | CU_STREAM_LEGACY => Some(Ok(device.default_stream.clone())),
-        CU_STREAM_PER_THREAD => Some(Err(Error::Mismatch(refusal.into()))),
-        _ => None,
+impl Streams {
+    /// Opening the device has refused a forked child, which may have inherited the cell half set.
+    pub fn of(device: &'static Device) -> &'static Self {
+        static STREAMS: [OnceLock<Streams>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
+        STREAMS[device.number as usize].get_or_init(|| Self {
+            device,
+            default: legacy(device, Reach::Always),
+            any: legacy(device, Reach::Never),
+            visitors: Mutex::default(),
+        })
     }
-}
 
-/// # Safety
-/// The handle is a special one, or is valid now and as `reach` says.
-pub(super) unsafe fn wrap(device: &Device, handle: CUstream, reach: Reach) -> Result<Stream> {
-    if let Some(stream) = special(device, handle) {
-        return stream;
+    pub fn create(&self) -> io::Result<Stream> {
+        let driver = self.device.context.enter()?;
+        // SAFETY: the call only writes its result.
+        let handle = unsafe { query!(driver, cuStreamCreate(CU_STREAM_NON_BLOCKING)) }?;
+        Ok(CudaQueue { context: self.device.context, handle, origin: Origin::Tenure, reach: Reach::Always }
+            .open(self.device.number))
     }
-    let inspect = |driver: &'static Driver| {
-        let mut context = 0;
-        // SAFETY: the stream is valid, and its context lasts as long.
-        unsafe {
-            let primary = device.context.enter()?;
-            call!(primary, cuStreamGetCtx(handle, &mut context))?;
-            let context = Context::new(driver, context);
-            let entered = context.enter()?;
-            query!(entered, cuCtxGetDevice()).map(|owner| (context, owner))
+
+    /// The stream for a handle that does not name one of the application's own.
+    fn special(&self, handle: CUstream) -> Option<Result<Stream>> {
+        let refusal =
+            "the per-thread stream is another on each thread, so frees cannot follow it; create a stream";
+        match handle {
+            0 | CU_STREAM_LEGACY => Some(Ok(self.default.clone())),
+            CU_STREAM_PER_THREAD => Some(Err(Error::Mismatch(refusal.into()))),
+            _ => None,
         }
-    };
-    let (context, owner) = device.context.driver().and_then(inspect).map_err(Error::Backend)?;
-    if owner != device.handle {
-        return Err(Error::Mismatch(format!(
-            "the stream is one of device {owner}, not of device {}",
-            device.number
-        )));
     }
-    let origin = if context.handle == device.context.handle { Origin::Primary } else { Origin::OwnContext };
-    Ok(CudaQueue { context, handle, origin, reach }.open(device.number))
-}
 
-/// Streams that may be destroyed without notice, by the driver's id, which unlike a handle is never reused.
-#[derive(Default)]
-pub(super) struct Visitors(Mutex<HashMap<u64, Stream>>);
-
-impl Visitors {
     /// # Safety
-    /// As for [`Cuda::transient_stream`](super::Cuda::transient_stream).
-    pub unsafe fn get(&self, device: &Device, handle: CUstream) -> Result<Stream> {
-        if let Some(stream) = special(device, handle) {
+    /// The handle is a special one, or is valid now and as `reach` says.
+    pub unsafe fn wrap(&self, handle: CUstream, reach: Reach) -> Result<Stream> {
+        if let Some(stream) = self.special(handle) {
             return stream;
         }
-        let (driver, mut id) = (device.context.enter().map_err(Error::Backend)?, 0);
+        let inspect = |driver: &'static Driver| {
+            let mut context = 0;
+            // SAFETY: the stream is valid, and its context lasts as long.
+            unsafe {
+                let primary = self.device.context.enter()?;
+                call!(primary, cuStreamGetCtx(handle, &mut context))?;
+                let context = Context::new(driver, context);
+                let entered = context.enter()?;
+                query!(entered, cuCtxGetDevice()).map(|owner| (context, owner))
+            }
+        };
+        let (context, owner) = self.device.context.driver().and_then(inspect).map_err(Error::Backend)?;
+        if owner != self.device.handle {
+            return Err(Error::Mismatch(format!(
+                "the stream is one of device {owner}, not of device {}",
+                self.device.number
+            )));
+        }
+        let origin =
+            if context.handle == self.device.context.handle { Origin::Primary } else { Origin::OwnContext };
+        Ok(CudaQueue { context, handle, origin, reach }.open(self.device.number))
+    }
+
+    /// # Safety
+    /// As for [`Cuda::transient_stream`](super::Cuda::transient_stream).
+    pub unsafe fn visitor(&self, handle: CUstream) -> Result<Stream> {
+        if let Some(stream) = self.special(handle) {
+            return stream;
+        }
+        let (driver, mut id) = (self.device.context.enter().map_err(Error::Backend)?, 0);
         // SAFETY: the stream is valid.
         unsafe {
             // Asking for its id would break a capture.
@@ -121,7 +140,7 @@ impl Visitors {
             }
             call!(driver, cuStreamGetId(handle, &mut id)).map_err(Error::Backend)?;
         }
-        let mut streams = lock(&self.0);
+        let mut streams = lock(&self.visitors);
         if let Some(stream) = streams.get(&id) {
             return Ok(stream.clone());
         }
@@ -129,7 +148,7 @@ impl Visitors {
             streams.retain(|_, stream| !stream.is_unused());
         }
         // SAFETY: the caller's promise is that of this reach.
-        let stream = unsafe { wrap(device, handle, Reach::DuringCalls) }?;
+        let stream = unsafe { self.wrap(handle, Reach::DuringCalls) }?;
         Ok(streams.entry(id).or_insert(stream).clone())
     }
 }

@@ -5,19 +5,15 @@
 //!
 //! [`Paging`]: crate::backend::Paging
 
-use std::alloc::System;
 use std::io;
 use std::ops::Range;
 
 use super::mappings;
-use super::process::PageTable;
 use super::syscalls::{self, Mapped, PAGE};
 use super::zones::Zone;
 use crate::backend::residency::is_dense;
-use crate::sys::Records;
-
-/// A page is promoted only if that makes at most this much more of it resident.
-const MOST_TO_FILL: usize = PAGE / 32;
+use tenure_os::malloc::{Direct, Records};
+use tenure_os::process::resident_bytes;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mapping {
@@ -58,7 +54,7 @@ impl Area {
             Some(zone) => zone.start,
             None => syscalls::reserve(bytes, PAGE)?.addr().get(),
         };
-        Ok(Self { range: start..start + bytes, zone, pages: Records::new_in(System) })
+        Ok(Self { range: start..start + bytes, zone, pages: Records::new_in(Direct) })
     }
 
     /// The indices of the pages that a range touches.
@@ -257,6 +253,46 @@ impl Area {
         moved
     }
 
+    /// Gives the committed page at `to` the memory of the one at `from`, which then reads as zero. False if that
+    /// still has its contents. An error means that `to` is no longer ours.
+    ///
+    /// # Safety
+    /// The caller alone uses both, and wants nothing that is in `to`.
+    pub unsafe fn take_over(&mut self, from: usize, to: usize, source: Page) -> io::Result<bool> {
+        // Outside a zone, another thread could get the target if the move failed.
+        if self.zone.is_none() || !mappings::make_room(4) {
+            return Ok(false);
+        }
+        let indices = self.indices(&(to..to + PAGE));
+        // SAFETY: the caller's promise.
+        if unsafe { Mapped::new(from..from + PAGE) }.move_to(&self.memory(&indices)).is_ok() {
+            self.pages[indices.start] = source;
+            return Ok(true);
+        }
+        match syscalls::map_unless_taken(to..to + PAGE, syscalls::ACCESS) {
+            Ok(()) => self.advise(indices, Mapping::Base),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => {
+                self.set_mapping(indices, Mapping::Lost);
+                return Err(error);
+            }
+        }
+        Ok(false)
+    }
+
+    /// How much of its memory is resident.
+    pub fn resident_bytes(&self) -> usize {
+        let is_mapped = |page: &Page| matches!(page.mapping, Mapping::Base | Mapping::Huge);
+        let (mut first, mut bytes) = (0, 0);
+        for run in self.pages.chunk_by(|a, b| is_mapped(a) == is_mapped(b)) {
+            if is_mapped(&run[0]) {
+                bytes += resident_bytes(self.addresses(&(first..first + run.len())));
+            }
+            first += run.len();
+        }
+        bytes
+    }
+
     /// # Safety
     /// The pages have moved away.
     pub unsafe fn note_departure(&mut self, range: Range<usize>) {
@@ -269,7 +305,7 @@ impl Area {
     /// As for [`Residency::offer`](crate::backend::residency::Residency::offer).
     pub unsafe fn offer(&mut self, range: Range<usize>, upgrade: bool) {
         let upgrades = |this: &Self, index: usize| {
-            let resident = || syscalls::resident_bytes(this.addresses(&(index..index + 1)));
+            let resident = || resident_bytes(this.addresses(&(index..index + 1)));
             upgrade && this.pages[index].may_be_split() && is_dense(resident(), PAGE)
         };
         let _ = self.each_run(self.indices(&range), upgrades, |this, upgrades, run| {
@@ -280,27 +316,6 @@ impl Area {
             }
             memory.free_lazily().or_else(|_| memory.discard())
         });
-    }
-
-    /// The first page from an address on that is committed whole, and may not be huge.
-    pub fn next_to_promote(&self, from: usize) -> Option<usize> {
-        let first = from.saturating_sub(self.range.start) / PAGE;
-        let is_candidate = |page: &Page| page.committed as usize == PAGE && page.may_be_split();
-        let found = self.pages.get(first..)?.iter().position(is_candidate)?;
-        Some(self.range.start + (first + found) * PAGE)
-    }
-
-    /// Makes such a page huge if it is full. A page that a child shares is left alone, since a copy would
-    /// double it. False if nothing was done.
-    pub fn promote(&mut self, start: usize, table: &PageTable) -> bool {
-        let indices = self.indices(&(start..start + PAGE));
-        let is_worth_it =
-            table.private_bytes(start..start + PAGE) >= PAGE - MOST_TO_FILL && mappings::make_room(2);
-        if is_worth_it {
-            self.advise(indices.clone(), Mapping::Huge);
-            self.memory(&indices).collapse();
-        }
-        is_worth_it
     }
 
     /// Says whether a range's pages may have been shared with a child process.

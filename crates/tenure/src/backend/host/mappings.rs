@@ -23,7 +23,8 @@ pub(super) fn make_room(mappings: usize) -> bool {
     if (-USUAL_MAXIMUM..0).contains(&before) {
         return false;
     }
-    let room = maximum().unwrap_or(USUAL_MAXIMUM) / 3 - count().unwrap_or(0) - cost;
+    let room =
+        maximum().unwrap_or(USUAL_MAXIMUM) / 3 - tenure_os::thread::uncancelled(count).unwrap_or(0) - cost;
     // A little room would only bring the next count soon.
     let has_room = room >= FIRST_COUNT_AFTER;
     ALLOWANCE.store(if has_room { room } else { -1 }, Relaxed);
@@ -31,7 +32,7 @@ pub(super) fn make_room(mappings: usize) -> bool {
 }
 
 fn maximum() -> Option<isize> {
-    super::process::read_setting("/proc/sys/vm/max_map_count", &mut [0; 64])?.trim().parse().ok()
+    tenure_os::process::read_setting("/proc/sys/vm/max_map_count", &mut [0; 64])?.trim().parse().ok()
 }
 
 fn count() -> Option<isize> {

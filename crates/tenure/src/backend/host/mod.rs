@@ -2,12 +2,11 @@
 
 mod area;
 mod mappings;
-mod process;
 mod syscalls;
 mod zeroing;
 mod zones;
 
-use std::alloc::{Layout, System};
+use std::alloc::Layout;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -16,15 +15,12 @@ use std::{fmt, io};
 use super::residency::Residency;
 use super::{Backend, Geometry, Paging};
 use crate::Place;
-use crate::sys::Records;
-use crate::sys::fork::{self, Side};
-use crate::sys::lock::Lock;
 use area::Area;
-use process::PageTable;
-use syscalls::{Mapped, Moves, PAGE, base_page};
-
-/// How many pages one step of promotion may look at.
-const PAGES_PER_STEP: usize = 32;
+use syscalls::{Mapped, Moves, PAGE};
+use tenure_os::fork::{self, Side};
+use tenure_os::lock::{Guard, Lock};
+use tenure_os::malloc::{Direct, Records};
+use tenure_os::process::{self, page_size as base_page};
 
 /// Host memory from Linux: huge pages, and pages that move without a copy. Only committed pages are
 /// mapped, so `ulimit -v` and other limits see no more than the pool holds.
@@ -33,13 +29,13 @@ const PAGES_PER_STEP: usize = 32;
 /// made it.
 pub struct Host {
     /// In the order of their addresses.
-    areas: Arc<Lock<Records<Area>>>,
+    areas: Arc<Areas>,
 }
 
 impl Host {
     /// The back end.
     pub fn new() -> Self {
-        let areas = Arc::new(Lock::new(Records::new_in(System)));
+        let areas = Arc::new(Areas(Lock::new(Records::new_in(Direct))));
         fork::enrol(&areas);
         Self { areas }
     }
@@ -215,11 +211,43 @@ unsafe impl Paging for Host {
 
 impl Residency for Host {
     fn has_huge_pages(&self) -> bool {
-        process::has_huge_pages()
+        syscalls::has_huge_pages()
     }
 
     fn resident_bytes(&self, range: Range<usize>) -> usize {
-        syscalls::resident_bytes(range)
+        process::resident_bytes(range)
+    }
+
+    fn all_resident_bytes(&self) -> usize {
+        self.areas.lock().iter().map(Area::resident_bytes).sum()
+    }
+
+    unsafe fn carry(&self, from: Range<usize>, to: usize) -> io::Result<usize> {
+        if matches!(syscalls::moves(), Moves::Refused) {
+            return Ok(0);
+        }
+        let mut areas = self.areas.lock();
+        // A page lies in one mapping, so it moves whole or not at all.
+        let mut carry = |from: usize, to: usize| {
+            let source = holder(&mut areas, &(from..from + PAGE)).records(&(from..from + PAGE))[0];
+            // SAFETY: both are pages of the caller's.
+            unsafe { holder(&mut areas, &(to..to + PAGE)).take_over(from, to, source) }
+        };
+        let mut offsets = (0..from.len()).step_by(PAGE);
+        let stop = offsets.find_map(|offset| match carry(from.start + offset, to + offset) {
+            Ok(true) => None,
+            outcome => Some((offset, outcome)),
+        });
+        match stop {
+            None => Ok(from.len()),
+            Some((carried, Ok(_))) => Ok(carried),
+            Some((carried, Err(error))) => {
+                let pointer = ptr::with_exposed_provenance_mut::<u8>;
+                // SAFETY: these pages of both ranges are still mapped.
+                unsafe { pointer(from.start).copy_from_nonoverlapping(pointer(to), carried) };
+                Err(error)
+            }
+        }
     }
 
     unsafe fn offer(&self, range: Range<usize>, upgrade: bool) {
@@ -232,35 +260,26 @@ impl Residency for Host {
         unsafe { holder(&mut self.areas.lock(), &range).renew(range, huge) }.is_ok()
     }
 
-    fn promote(&self, mut from: usize) -> Option<usize> {
-        let table = PageTable::open()?;
-        let mut areas = self.areas.lock();
-        for _ in 0..PAGES_PER_STEP {
-            let start = areas.iter().find_map(|area| area.next_to_promote(from))?;
-            from = start + PAGE;
-            if holder(&mut areas, &(start..from)).promote(start, &table) {
-                break;
-            }
-        }
-        Some(from)
-    }
-
     fn address_limit(&self) -> Option<usize> {
-        process::address_limit()
-    }
-
-    fn process_peak(&self) -> usize {
-        process::peak_resident_bytes()
+        process::address_limits().into_iter().flatten().min()?.try_into().ok()
     }
 }
 
-impl fork::Member for Lock<Records<Area>> {
+struct Areas(Lock<Records<Area>>);
+
+impl Areas {
+    fn lock(&self) -> Guard<'_, Records<Area>> {
+        self.0.lock()
+    }
+}
+
+impl fork::Member for Areas {
     fn freeze(&self) {
-        self.hold();
+        self.0.hold();
     }
 
     fn thaw(&self, _: Side) {
-        if let Some(mut areas) = self.resume() {
+        if let Some(mut areas) = self.0.resume() {
             for area in areas.iter_mut() {
                 area.set_forked(area.range.clone(), true);
             }

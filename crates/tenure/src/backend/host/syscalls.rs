@@ -7,18 +7,21 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tenure_os::process::{page_size as base_page, read_setting};
+
 /// The huge page of x86-64, and of Arm with 4 KiB base pages. Elsewhere it is only a unit of work.
 pub(super) const PAGE: usize = 2 << 20;
 
 pub(super) const ACCESS: c_int = libc::PROT_READ | libc::PROT_WRITE;
-const MADV_COLLAPSE: c_int = 25;
 const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 /// With this the source of a move stays ours, even if the move fails halfway.
 const MREMAP_DONTUNMAP: c_int = 4;
 
-pub(super) fn base_page() -> usize {
-    // SAFETY: the call only reads a value.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+/// With larger base pages, huge ones are far larger than ours.
+pub(super) fn has_huge_pages() -> bool {
+    base_page() == 4096
+        && read_setting("/sys/kernel/mm/transparent_hugepage/enabled", &mut [0; 64])
+            .is_none_or(|setting| !setting.contains("[never]"))
 }
 
 /// New addresses with no access, which the kernel charges for only when access is allowed.
@@ -43,22 +46,6 @@ pub(super) fn map_unless_taken(range: Range<usize>, access: c_int) -> io::Result
     // Before Linux 4.17 the address is only a hint.
     let _ = Mapped(start..start + range.len()).unmap();
     Err(io::ErrorKind::AlreadyExists.into())
-}
-
-/// How much of the base pages inside a range is in memory. Addresses that are not mapped have none.
-pub(super) fn resident_bytes(range: Range<usize>) -> usize {
-    const FLAGS: usize = 2048;
-    let (page, mut flags) = (base_page(), [0u8; FLAGS]);
-    let pages = range.start.div_ceil(page)..range.end / page;
-    let resident = pages.clone().step_by(FLAGS).map(|first| {
-        let flags = &mut flags[..FLAGS.min(pages.end - first)];
-        // SAFETY: the call only writes a flag for each page.
-        let status = unsafe {
-            libc::mincore(ptr::without_provenance_mut(first * page), flags.len() * page, flags.as_mut_ptr())
-        };
-        if status == 0 { flags.iter().map(|&flag| usize::from(flag & 1)).sum() } else { 0 }
-    });
-    resident.sum::<usize>() * page
 }
 
 fn mapped(result: *mut c_void) -> io::Result<usize> {
@@ -128,11 +115,6 @@ impl Mapped {
         let _ = self.advise(libc::MADV_COLD);
     }
 
-    /// Copies base pages into a huge one. Before Linux 6.1 the kernel does that by itself, slowly.
-    pub fn collapse(&self) {
-        let _ = self.advise(MADV_COLLAPSE);
-    }
-
     /// Frees the memory and takes access away.
     pub fn replace_with_reservation(&self) -> io::Result<()> {
         let flags = ANONYMOUS | libc::MAP_FIXED;
@@ -146,7 +128,7 @@ impl Mapped {
         self.call(|start, bytes| unsafe { libc::munmap(start, bytes) })
     }
 
-    /// These pages stay mapped, and keep their memory or read as zero. After a failure the target may be
+    /// These pages stay mapped, and read as zero. After a failure they have their contents, the target may be
     /// unmapped, and no more moves are made.
     pub fn move_to(&self, target: &Self) -> io::Result<()> {
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | MREMAP_DONTUNMAP;
@@ -157,6 +139,10 @@ impl Mapped {
             // Some libraries wrap the call and drop its target.
             Ok(elsewhere) => {
                 if elsewhere != self.0.start {
+                    // SAFETY: both are mappings of ours, and apart.
+                    unsafe {
+                        self.start().copy_from_nonoverlapping(ptr::with_exposed_provenance(elsewhere), bytes)
+                    };
                     let _ = Self(elsewhere..elsewhere + bytes).unmap();
                 }
                 io::ErrorKind::Unsupported.into()

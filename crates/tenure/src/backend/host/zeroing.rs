@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::syscalls::{self, Mapped, PAGE, base_page};
+use tenure_os::process::{page_size as base_page, resident_bytes};
+
+use super::syscalls::{Mapped, PAGE};
 
 /// For less than this, asking the kernel would cost about as much as writing.
 const LEAST_TO_ASK: usize = 256 << 10;
@@ -25,7 +27,7 @@ pub(super) unsafe fn zero(at: NonNull<u8>, bytes: usize) {
             continue;
         }
         let inner = part.start.next_multiple_of(base_page())..part.end / base_page() * base_page();
-        let discards = syscalls::resident_bytes(inner.clone()) < inner.len() / SPARSE_SHARE;
+        let discards = resident_bytes(inner.clone()) < inner.len() / SPARSE_SHARE;
         // SAFETY: the contents are not wanted.
         if discards && unsafe { Mapped::new(inner.clone()) }.discard().is_ok() {
             write(part.start..inner.start);

@@ -7,7 +7,9 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::syscalls::{self, Mapped, PAGE, base_page};
+use tenure_os::process::page_size as base_page;
+
+use super::syscalls::{self, Mapped, PAGE};
 
 const STRIDE: u64 = 128 << 30;
 const ZONES: u64 = 128;

@@ -6,8 +6,8 @@ use crate::pool::config::Sizing;
 use crate::pool::page_map::{Block, Holder, Kind, PageMap};
 use crate::pool::stats::Parting;
 use crate::space::{Effort, ExtentId, Space};
-use crate::sys::fork::Side;
-use crate::sys::lock::{Guard, Lock};
+use tenure_os::fork::Side;
+use tenure_os::lock::{Guard, Lock};
 
 /// Allocates through the calling thread's cache if possible, and else under the pool's lock.
 pub(in crate::pool) struct Cached {
@@ -109,6 +109,26 @@ impl Cached {
         let requested = central.space.extents()[id].requested;
         central.tally.freed(requested);
         central.free_extent(id, None);
+    }
+
+    /// Counts a new block that lies in the spill file.
+    pub fn count_filed(&self, bytes: usize, holder: Holder) {
+        let mut cache = self.shards.mine();
+        cache.leases.count += holder as isize;
+        let mut central = self.central_for(&mut cache);
+        central.tally.allocated(bytes);
+        let filed = central.filed + bytes;
+        central.set_filed(filed);
+    }
+
+    pub fn free_filed(&self, bytes: usize, holder: Holder) -> Parting<'_> {
+        let mut cache = self.shards.mine();
+        let mut central = self.central_for(&mut cache);
+        central.tally.freed(bytes);
+        let filed = central.filed - bytes;
+        central.set_filed(filed);
+        drop(central);
+        Parting { is_orphaned: cache.leases.end(holder as isize), _lock: cache.leave() }
     }
 
     /// See [`Central::resize`].

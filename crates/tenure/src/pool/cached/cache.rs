@@ -1,12 +1,10 @@
 //! A thread's recently freed blocks, by size, so that most calls never take the pool's lock.
 
-use std::alloc::System;
-
 use crate::pool::central::Central;
 use crate::pool::page_map::{Block, PageMap};
 use crate::pool::stats::{Leases, Tally};
 use crate::space::classes::{CLASSES, Class, MAX_SLOT};
-use crate::sys::Records;
+use tenure_os::malloc::{Direct, Records};
 
 /// After a bin for each class comes one for slots of other caches' slabs, on their way back.
 const FOREIGN: usize = CLASSES;
@@ -63,7 +61,7 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new(index: usize, capacity: usize) -> Self {
-        let (bins, owner) = (Records::new_in(System), if capacity > 0 { index as u8 } else { 0 });
+        let (bins, owner) = (Records::new_in(Direct), if capacity > 0 { index as u8 } else { 0 });
         Self {
             owner,
             bins,

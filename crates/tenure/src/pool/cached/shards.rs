@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::Cache;
 use crate::pool::config::CACHES;
-use crate::sys::fork::Side;
-use crate::sys::lock::{Guard, Lock};
+use tenure_os::fork::Side;
+use tenure_os::lock::{Guard, Lock};
 
 thread_local! {
     static HOME: Cell<usize> = const { Cell::new(0) };

@@ -13,9 +13,9 @@ use crate::pool::page_map::{Block, Holder, Kind, PageMap};
 use crate::pool::stats::{Parting, Stats};
 use crate::space::Space;
 use crate::stream::{Timeline, Uses};
-use crate::sys::fork::{Process, Side};
-use crate::sys::lock::{Guard, Lock};
 use crate::{Error, Result, Shortage};
+use tenure_os::fork::{Process, Side};
+use tenure_os::lock::{Guard, Lock};
 
 /// Allocates and frees in the order of streams' work.
 pub(in crate::pool) struct Ordered {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::state::State;
 use crate::pool::central::Central;
-use crate::sys::lock::Guard;
+use tenure_os::lock::Guard;
 
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 

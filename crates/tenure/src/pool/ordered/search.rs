@@ -8,7 +8,7 @@ use crate::pool::central::{Fresh, Order};
 use crate::pool::page_map::{Kind, PageMap};
 use crate::space::{Demand, Effort};
 use crate::stream::Fence;
-use crate::sys::lock::Guard;
+use tenure_os::lock::Guard;
 
 /// Blocks that only a wait for the whole device can finish may take this share of a pool, and these bytes.
 const BLIND_SHARE: usize = 16;

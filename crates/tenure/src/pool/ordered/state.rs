@@ -9,7 +9,7 @@ use crate::pool::page_map::{Block, PageMap};
 use crate::pool::stats::Leases;
 use crate::space::Space;
 use crate::stream::{Fence, Uses};
-use crate::sys::lock::Guard;
+use tenure_os::lock::Guard;
 
 pub(super) struct State {
     pub central: Central,

@@ -1,15 +1,14 @@
 //! The events that wait for a recording's thread.
 
-use std::alloc::System;
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::pool::request::Request;
-use crate::sys::Records;
-use crate::sys::fork::Side;
-use crate::sys::lock::Lock;
+use tenure_os::fork::Side;
+use tenure_os::lock::Lock;
+use tenure_os::malloc::{Direct, Records};
 
 /// With more events than this, callers pause now and then so that the writer can catch up. They never
 /// wait for it, since it may be waiting for them.
@@ -47,7 +46,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn new() -> Self {
-        Self { events: Records::new_in(System), overflowed: false, is_last: false }
+        Self { events: Records::new_in(Direct), overflowed: false, is_last: false }
     }
 }
 

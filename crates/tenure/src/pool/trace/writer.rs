@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::queue::{Batch, Event, IS_WRITER, MAX_EVENTS, Queue};
-use crate::sys::worker::{Paused, Shift, Worker};
+use tenure_os::worker::{Paused, Shift, Worker};
 
 /// A process that is killed loses the rows of about this long.
 const INTERVAL: Duration = Duration::from_millis(20);

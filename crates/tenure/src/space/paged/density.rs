@@ -69,7 +69,6 @@ struct Class {
     witness: Range<usize>,
     /// The bytes that have been huge since the last witness that was not dense.
     streak: usize,
-    has_history: bool,
     /// How many witnesses in a row were not dense.
     failures: u8,
 }
@@ -105,18 +104,8 @@ impl Density {
         committed: usize,
         resident: impl Fn(Range<usize>) -> usize,
     ) -> Backing {
-        let (smaller, [class, ..]) = self.0.split_at_mut(class_of(size)) else { return Backing::Base };
+        let class = &mut self.0[class_of(size)];
         class.judge(resident);
-        // Blocks whose sizes vary stray into new classes, which may borrow from the one below.
-        if !class.has_history
-            && class.allowance.is_none()
-            && let Some(allowance) = smaller.last_mut().and_then(|below| below.allowance.as_mut())
-            && fresh <= *allowance
-        {
-            *allowance -= fresh;
-            return Backing::Huge;
-        }
-        class.has_history = true;
         let Some(allowance) = class.allowance else { return Backing::Base };
         // The pool may have shrunk since the allowance was earned.
         let most = LEAST_ALLOWANCE + size.min(MOST_REFUND) + committed / ALLOWANCE_SHARE;
@@ -136,16 +125,13 @@ impl Density {
 
     /// Learns from a block that got fresh pages, before they serve another.
     pub fn note_free(&mut self, block: &Range<usize>, resident: impl Fn(Range<usize>) -> usize) {
-        let [class, larger @ ..] = &mut self.0[class_of(block.len())..] else { return };
+        let class = &mut self.0[class_of(block.len())];
         if block.start <= class.witness.start && class.witness.end <= block.end {
             class.judge(resident);
         }
-        // A guess costs memory only while its block lives. A block that recurs may come back larger.
+        // A guess costs memory only while its block lives.
         if let Some(allowance) = &mut class.allowance {
             *allowance = allowance.saturating_add(block.len());
-            if let Some(above) = larger.first_mut().filter(|above| !above.has_history) {
-                above.allowance = Some(*allowance);
-            }
         }
     }
 }

@@ -10,6 +10,7 @@ use super::pages::Pages;
 use super::{purge, site};
 use crate::Shortage;
 use crate::backend::Geometry;
+use crate::heuristics::Heuristic;
 use crate::space::demand::{Demand, Effort, Room};
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outside, outward, overlap};
@@ -193,9 +194,8 @@ impl Growth<'_> {
                 break;
             };
             // A mapping of several pages is released instead, which costs no more.
-            let can_move = !self.pages.pieces.overlap(&pages);
+            let can_move = Heuristic::Moves.is_on() && !self.pages.pieces.overlap(&pages);
             let moved = if can_move { self.pages.move_pages(pages.clone(), piece.start) } else { 0 };
-            self.retention.note_churn(pages.len());
             target.to_move = target.to_move.saturating_sub(pages.len());
             if moved > 0 {
                 self.pages.note_decommit(self.extents, donor, pages.start..pages.start + moved);

@@ -2,21 +2,29 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Batch, Call};
 use super::density::{Backing, Density, HugePages};
 use super::pieces::Pieces;
-use super::reservations::{PageUse, Reservations, Rest};
+use super::reservations::{PageUse, Reservations};
 use crate::backend::Geometry;
 use crate::backend::residency::is_dense;
+use crate::heuristics::Heuristic;
 use crate::space::demand::Demand;
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outward, overlap};
 use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE, Policy};
 use crate::space::source::Source;
+use tenure_os::pace::Pace;
 
 /// The most bytes that one round of offers takes on, since it holds the pool's lock.
 const MOST_TO_OFFER: usize = 1 << 30;
+/// Offers pause this many times as long as they took. They are cheap for huge pages, and slow for base pages.
+const OFFER_PAUSE: u32 = 50;
+const OFFER_HEAD_START: Duration = Duration::from_millis(40);
+/// The most offers that frees make between two of the thread's. A loop that makes more takes its pages straight back.
+const MOST_EAGER_OFFERS: usize = 32;
 
 pub(in crate::space) struct Pages {
     pub source: Source,
@@ -26,8 +34,10 @@ pub(in crate::space) struct Pages {
     pub(super) pieces: Pieces,
     pub(super) huge_pages: HugePages,
     backlog: Backlog,
-    /// Some idle page may not have been offered yet.
-    has_unoffered: bool,
+    /// The bytes that have been freed since the last offer, and how much time offers may take.
+    unoffered: usize,
+    offers: Pace,
+    eager_offers: usize,
 }
 
 impl Pages {
@@ -36,18 +46,30 @@ impl Pages {
             _ if geometry.base_page == geometry.page => HugePages::Always,
             _ if !huge => HugePages::Never,
             None => HugePages::BySize,
+            Some(_) if !Heuristic::Witnesses.is_on() => HugePages::BySize,
             Some(_) => HugePages::Earned(Density::default()),
         };
         let reservations = Reservations::new(geometry.page);
         let (epoch, pieces, backlog) = Default::default();
-        Self { source, geometry, epoch, reservations, pieces, huge_pages, backlog, has_unoffered: false }
+        Self {
+            source,
+            geometry,
+            epoch,
+            reservations,
+            pieces,
+            huge_pages,
+            backlog,
+            unoffered: 0,
+            offers: Pace::with_head_start(OFFER_PAUSE, OFFER_HEAD_START),
+            eager_offers: 0,
+        }
     }
 
     /// Notes that a range of a reservation was in use until now.
     #[inline(always)]
     pub fn note_use(&mut self, region: u32, range: Range<usize>) {
-        let now = PageUse { last_used: self.epoch, rest: Rest::JustUsed };
-        self.has_unoffered = true;
+        let now = PageUse { last_used: self.epoch, is_offered: false };
+        self.unoffered = self.unoffered.saturating_add(range.len());
         // Most blocks touch one page or two, and then this has no loop to mispredict.
         match self.reservations.uses(region, range) {
             uses @ ([_] | [_, _]) => (uses[0], uses[uses.len() - 1]) = (now, now),
@@ -106,11 +128,28 @@ impl Pages {
         self.source.renew(renewed.clone(), huge).then_some(renewed)
     }
 
-    /// Offers the system the pages that have been idle since the last call.
-    pub fn offer_idle(&mut self, extents: &Extents) {
-        if !std::mem::take(&mut self.has_unoffered) {
-            return;
+    /// After a free: offers the idle pages if more than `least` bytes of them are new. The program may be about to wait.
+    #[inline]
+    pub fn offer_eagerly(&mut self, extents: &Extents, least: usize) {
+        if self.eager_offers < MOST_EAGER_OFFERS
+            && self.unoffered.min(extents.whole_bytes(ListId::IDLE)) > least
+        {
+            self.eager_offers += 1;
+            self.offer(extents);
         }
+    }
+
+    /// The periodic offer of the pool's thread.
+    pub fn offer_idle(&mut self, extents: &Extents) {
+        self.eager_offers = 0;
+        self.offer(extents);
+    }
+
+    /// Offers the system the idle pages, unless offers have had their share of the time.
+    #[cold]
+    fn offer(&mut self, extents: &Extents) {
+        self.unoffered = 0;
+        let Some(began) = self.offers.is_due().then(Instant::now) else { return };
         let (page, mut allowance) = (self.geometry.page, MOST_TO_OFFER);
         for extent in extents.ascending(ListId::IDLE, page).map(|id| &extents[id]) {
             let whole = inward(&extent.range(), page);
@@ -118,22 +157,18 @@ impl Pages {
                 continue;
             }
             let mut start = whole.start;
-            for run in self.reservations.uses(extent.region, whole).chunk_by_mut(|a, b| a.rest == b.rest) {
-                let bytes = run.len() * page;
-                match run[0].rest {
-                    Rest::JustUsed => run.iter_mut().for_each(|page| page.rest = Rest::Seen),
-                    Rest::Seen if allowance > 0 => {
-                        let offered = bytes.min(allowance);
-                        self.source.offer(start..start + offered, self.huge_pages.are_earned());
-                        run[..offered / page].iter_mut().for_each(|page| page.rest = Rest::Offered);
-                        allowance -= offered;
-                    }
-                    Rest::Seen | Rest::Offered => {}
+            for run in
+                self.reservations.uses(extent.region, whole).chunk_by_mut(|a, b| a.is_offered == b.is_offered)
+            {
+                let offered = if run[0].is_offered { 0 } else { allowance.min(run.len() * page) };
+                if offered > 0 {
+                    self.source.offer(start..start + offered, self.huge_pages.are_earned());
+                    run[..offered / page].iter_mut().for_each(|page| page.is_offered = true);
                 }
-                self.has_unoffered |= run[run.len() - 1].rest == Rest::Seen;
-                start += bytes;
+                (allowance, start) = (allowance - offered, start + run.len() * page);
             }
         }
+        self.offers.charge(began.elapsed());
     }
 
     /// The first run of a free extent's pages, or parts of pages, that are due to decay.

@@ -1,30 +1,21 @@
 //! Reserved addresses, and when each of their pages was last in use.
 
-use std::alloc::System;
 use std::ops::Range;
 
 use crate::Shortage;
 use crate::space::extents::{ExtentId, Extents, ListId};
 use crate::space::retention::Epoch;
 use crate::space::source::Source;
-use crate::sys::Records;
+use tenure_os::malloc::{Direct, Records};
 
 /// If the back end refuses its usual size, this is tried before the block's own.
 const SMALL_RESERVATION: usize = 64 << 20;
 
-/// How far a page has come since a block on it was last freed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rest {
-    JustUsed,
-    /// It was idle when the background thread last looked.
-    Seen,
-    Offered,
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct PageUse {
     pub last_used: Epoch,
-    pub rest: Rest,
+    /// Since a block on it was last freed.
+    pub is_offered: bool,
 }
 
 struct Reservation {
@@ -43,7 +34,7 @@ pub(super) struct Reservations {
 
 impl Reservations {
     pub fn new(page: usize) -> Self {
-        Self { page_shift: page.ilog2(), all: Records::new_in(System) }
+        Self { page_shift: page.ilog2(), all: Records::new_in(Direct) }
     }
 
     /// The records of the pages that a committed range touches.
@@ -64,7 +55,7 @@ impl Reservations {
         let Reservation { range, pages, .. } = self.all[region as usize].as_mut()?;
         let count = pages.len().max((end - range.start).div_ceil(1 << self.page_shift));
         pages.try_reserve(count - pages.len()).ok()?;
-        pages.resize(count, PageUse { last_used: now, rest: Rest::JustUsed });
+        pages.resize(count, PageUse { last_used: now, is_offered: false });
         Some(())
     }
 
@@ -102,7 +93,7 @@ impl Reservations {
             self.all.push(None);
         }
         let latest_gap = extents.add_region(range.clone(), index as u32, ListId::DECOMMITTED);
-        self.all[index] = Some(Reservation { range, pages: Records::new_in(System), latest_gap });
+        self.all[index] = Some(Reservation { range, pages: Records::new_in(Direct), latest_gap });
         Ok(latest_gap)
     }
 

@@ -7,6 +7,7 @@ mod forks;
 mod memory;
 mod moves;
 mod process;
+mod spilling;
 
 #[cfg(feature = "cuda")]
 pub use process::fork;

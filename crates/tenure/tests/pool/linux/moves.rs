@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use tenure::{Buffer, Pool, PoolBuilder};
+use tenure::{Buffer, Pool, PoolBuilder, Request};
 
-use super::process::{churn, mappings, most_mappings, status, touched};
+use super::process::{churn, faults, mappings, most_mappings, status, touched};
 use crate::support::{MIB, host_pool, in_own_process};
 
 #[test]
@@ -44,8 +44,8 @@ fn assert_lean(pool: &Pool) {
     assert!(status("VmHWM") - before <= pool.stats().peak_live_bytes / 100 * 103 + 8 * MIB);
 }
 
-/// Mappings that were never touched would join up again by themselves. The trims take away the slack that
-/// would end the moves.
+/// Mappings that were never touched would join up again by themselves. Without the trims, the pool would soon hold
+/// enough for every block, and the moves would end.
 fn barely_touched(pool: &Pool, size: usize) -> Buffer {
     if pool.stats().allocations.is_multiple_of(100) {
         pool.trim();
@@ -133,6 +133,41 @@ fn moves_stop_at_their_first_fault_and_overwrite_nothing() {
                 let theirs = std::ptr::with_exposed_provenance::<u8>(INTRUDER.load(Relaxed));
                 assert!(unsafe { std::slice::from_raw_parts(theirs, 2 * MIB) }.iter().all(|&byte| byte == 7));
             }
+        });
+    }
+}
+
+/// Grows a block that cannot grow in place, and checks its contents. Returns how many pages that faulted in.
+fn faults_in_growing(pool: &Pool, offset: usize, zeroed: bool) -> i64 {
+    let (size, byte) = (40 * MIB + 12_345, |at: usize| (at / 4093) as u8);
+    let _before = pool.allocate(offset).unwrap();
+    let block = pool.allocate_raw(size).unwrap();
+    let _after = pool.allocate(3 * MIB).unwrap();
+    (0..size).for_each(|at| unsafe { block.add(at).write(byte(at)) });
+    let before = faults();
+    let grown =
+        unsafe { pool.reallocate_raw(block.as_ptr(), Request::new(2 * size).zeroed(zeroed)) }.unwrap();
+    let faults = faults() - before;
+    assert_ne!(grown, block);
+    assert!((0..size).all(|at| unsafe { grown.add(at).read() } == byte(at)));
+    assert!(!zeroed || (size..2 * size).all(|at| unsafe { grown.add(at).read() } == 0));
+    unsafe { pool.free_raw(grown.as_ptr()) }.unwrap();
+    pool.trim();
+    faults
+}
+
+#[test]
+#[cfg_attr(tenure_asan, ignore)]
+fn a_block_that_outgrows_its_place_takes_its_pages_along() {
+    for fault in ["", "elsewhere"] {
+        in_own_process(&[("FAULT", fault)], || {
+            let pool = PoolBuilder::default().huge_pages(false).build().unwrap();
+            for (offset, zeroed) in [(4 * MIB, false), (3 * MIB + 4160, false), (MIB / 3, true)] {
+                // A copy would fault in ten thousand.
+                assert!(faults_in_growing(&pool, offset, zeroed) < 1500);
+            }
+            SABOTAGE.store(!fault.is_empty(), Relaxed);
+            faults_in_growing(&pool, 5 * MIB, false);
         });
     }
 }
