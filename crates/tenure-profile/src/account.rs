@@ -43,6 +43,12 @@ impl Account {
         &self.timeline
     }
 
+    /// Each site's bytes at the peak.
+    pub fn at_peak(&self) -> Vec<u64> {
+        let sites = self.sites.len();
+        self.timeline.peak().map_or_else(|| vec![0; sites], |moment| self.timeline.state(moment, sites))
+    }
+
     /// How many allocations there have been.
     pub fn clock(&self) -> u64 {
         self.clock

@@ -5,15 +5,15 @@
 //! first one's. The first process takes them into its file as it ends.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Change, Place, Process, Record};
+use crate::{Change, Ending, Place, Process, Record};
 
 /// How a profile begins. No text and no pickle does.
 pub const MAGIC: &[u8] = b"\x89tenure profile\n";
 /// The version that is written, and the newest that is read.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most bytes in a job's files together.
 pub const MAX_BYTES: u64 = 256 << 20;
 /// The most processes in a job.
@@ -71,6 +71,41 @@ pub fn parts(profile: &Path) -> Vec<PathBuf> {
     parts
 }
 
+/// The id of the process that has a file in that folder.
+pub fn pid_of(part: &Path) -> Option<u32> {
+    part.file_name()?.to_str()?.split_once('-')?.0.parse().ok()
+}
+
+/// Whether a process of this machine is recording to a file, which it does through a mapping. The path has no links.
+pub fn is_recording(pid: u32, path: &Path) -> bool {
+    let mappings = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    // It may be about to map a summary that has just replaced the file.
+    ["", " (deleted)"]
+        .iter()
+        .any(|end| String::from_utf8_lossy(&mappings).contains(&format!(" {}{end}\n", path.display())))
+}
+
+/// Whether this machine has a process with an id that has not ended.
+pub fn is_running(pid: u32) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe"))
+        .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |_| true)
+}
+
+/// Whether a file ends in the zeros that a recording had yet to fill.
+pub fn has_room(path: &Path) -> bool {
+    let mut end = [1; 8];
+    let mut read = || {
+        File::open(path)
+            .and_then(|mut file| file.seek(SeekFrom::End(-8)).and_then(|_| file.read_exact(&mut end)))
+    };
+    path.is_file() && read().is_ok() && end == [0; 8]
+}
+
+/// The name of this machine.
+pub fn machine() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+}
+
 /// Whether a file is a profile, or any start of one.
 pub fn is_profile(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
@@ -94,9 +129,15 @@ pub fn write_records(output: &mut dyn Write, records: impl IntoIterator<Item = R
     Ok(())
 }
 
-/// Encodes a record at the start of a buffer. `None` if it does not fit.
-pub fn encode<'a>(record: &Record, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    postcard::to_slice(record, buffer).ok().map(|bytes| &*bytes)
+/// Encodes a record.
+pub fn encode(record: &Record) -> Option<Vec<u8>> {
+    postcard::to_allocvec(record).ok()
+}
+
+/// The last two records of a process that exits with a status.
+pub fn encode_ending(time: u64, status: u8, buffer: &mut [u8; CHANGE_BYTES]) -> &[u8] {
+    postcard::to_slice(&(Record::End(time, Ending::Status(status)), Record::Seal), buffer)
+        .map_or(&[], |bytes| bytes)
 }
 
 /// The most bytes of a [`Record::Change`].
@@ -117,9 +158,10 @@ pub fn encode_change(delay: u64, change: Change, buffer: &mut [u8; CHANGE_BYTES]
     };
     put(VARIANT.into(), true);
     put(delay, false);
-    put((change.place != Place::Host).into(), true);
-    if let Place::Device(number) = change.place {
-        put(number.into(), true);
+    match change.place {
+        Place::Host => put(0, true),
+        Place::Device(number) => [1, number].into_iter().for_each(|byte| put(byte.into(), true)),
+        Place::Process => put(2, true),
     }
     put(change.stack.into(), false);
     put((change.bytes << 1 ^ change.bytes >> 63) as u64, false);
@@ -163,8 +205,16 @@ pub fn read(input: impl Read) -> Result<Contents, Error> {
         };
         rest = &rest[window.len() - unread.len()..];
         entries += match (&record, contents.processes.last()) {
-            (Record::Frame(_) | Record::Stack(..) | Record::Site(..), _) => 1,
+            (
+                Record::Frame(_)
+                | Record::Stack(..)
+                | Record::Site(..)
+                | Record::Member(_)
+                | Record::Role(..),
+                _,
+            ) => 1,
             (Record::Findings(new), Some(process)) => new.len().saturating_sub(process.findings.len()),
+            (Record::Census(new), Some(process)) => new.len().saturating_sub(process.census.len()),
             _ => 0,
         };
         match (record, contents.processes.last_mut()) {

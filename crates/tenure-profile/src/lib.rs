@@ -9,18 +9,25 @@
 
 mod account;
 pub mod file;
+mod finding;
+mod frame;
 mod process;
 mod program;
 mod record;
+mod series;
 mod site;
+pub mod source;
 mod stacks;
+pub mod symbols;
 mod timeline;
 
 pub use account::Account;
+pub use finding::{Finding, Holding, Link, Role};
+pub use frame::{Content, Frame, FrameKind};
 pub use process::Process;
-pub use record::{Change, Ending, Finding, Identity, Place, Record, Refusal, Resident};
+pub use record::{Change, Ending, Identity, Member, Place, Record, Refusal, Resident, Spill};
 pub use site::{Site, Window};
-pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
+pub use stacks::{FrameId, StackId, Stacks};
 pub use timeline::{Moment, Timeline};
 
 /// The most bytes that may be live in one place. A whole job's sum then fits in an `i64`.

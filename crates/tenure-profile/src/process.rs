@@ -1,13 +1,16 @@
 //! Everything that is recorded about one process.
 
+use std::collections::BTreeMap;
+
 use crate::program::program_name;
 use crate::{
-    Account, Change, Ending, Finding, Identity, Invalid, MAX_LIVE_BYTES, Place, Record, Refusal, Resident,
-    Stacks, require,
+    Account, Change, Ending, Finding, Frame, Identity, Invalid, MAX_LIVE_BYTES, Member, Place, Record,
+    Refusal, Resident, Role, Spill, StackId, Stacks, require, series,
 };
 
-/// When there are this many samples of RSS, the higher of each two stays.
-const MOST_SAMPLES: usize = 1024;
+/// Of more descendants, the smallest that has ended is forgotten.
+const MOST_MEMBERS: usize = 1024;
+const MOST_NOTES: usize = 16;
 /// Thousands of years.
 const MAX_TIME: u64 = 1 << 58;
 
@@ -16,18 +19,34 @@ const MAX_TIME: u64 = 1 << 58;
 pub struct Process {
     /// Which process it is.
     pub identity: Identity,
+    /// The name of its machine. Empty in a profile of version 1.
+    pub machine: String,
     /// The stacks that the rest refers to.
     pub stacks: Stacks,
     /// One for each place that it has used.
     pub accounts: Vec<Account>,
     /// Samples of its RSS, in the order of time. The highest and the last are always kept.
     pub resident: Vec<Resident>,
+    /// Its highest RSS less clean pages of files, by stack. Empty in a profile of version 1.
+    pub census: Vec<(StackId, u64)>,
+    /// If it leads its job: times, and the physical memory that it and its descendants had then.
+    pub family: Vec<(u64, u64)>,
+    /// Those descendants, by their ids.
+    pub members: BTreeMap<u32, Member>,
+    /// The most bytes that each stack has had in a role.
+    pub roles: BTreeMap<(StackId, Role), u64>,
+    /// What the recording could not see.
+    pub notes: Vec<String>,
     /// What the last look at its objects found.
     pub findings: Vec<Finding>,
     /// Its last failed allocation.
     pub refusal: Option<Refusal>,
+    /// Its figures under `--ram`.
+    pub spill: Option<Spill>,
     /// How many steps it has marked.
     pub steps: u64,
+    /// The times at which some of those ended, with their numbers.
+    pub step_times: Vec<(u64, u64)>,
     /// The time of its last change or sign of life, or of its end.
     pub time: u64,
     /// `None` if it was killed, or is still running.
@@ -35,6 +54,9 @@ pub struct Process {
 }
 
 impl Process {
+    /// See [`Process::has_worked`].
+    pub const LEAST_WORK_BYTES: u64 = 8 << 20;
+
     /// A process that has done nothing yet. Of its command, only the program's name is kept.
     pub fn new(mut identity: Identity) -> Self {
         identity.command = program_name(&identity.command);
@@ -47,12 +69,29 @@ impl Process {
         self.accounts.iter().find(|account| account.place == place)
     }
 
+    /// Whether it has made a tensor, or taken more memory than a helper of a job would.
+    pub fn has_worked(&self) -> bool {
+        self.accounts.iter().any(|it| it.place != Place::Process) || self.growth() >= Self::LEAST_WORK_BYTES
+    }
+
+    /// The most that it has taken while it was recorded. RSS also shows what no call told of.
+    pub fn growth(&self) -> u64 {
+        let moments = self.accounts.iter().flat_map(|account| account.timeline().moments());
+        let own = |sample: &Resident| sample.total().saturating_sub(sample.files);
+        let first = self.resident.first().map_or(0, own);
+        let rises = self.resident.iter().map(|sample| own(sample).saturating_sub(first));
+        // Small ones are noise.
+        let rises = rises.filter(|&rise| rise >= Self::LEAST_WORK_BYTES);
+        moments.map(|moment| moment.bytes).chain(rises).max().unwrap_or(0)
+    }
+
     /// The last time at which anything is known of it.
     pub fn duration(&self) -> u64 {
         let moments = self.accounts.iter().filter_map(|account| account.timeline().moments().last());
         moments
             .map(|moment| moment.time)
             .chain(self.resident.last().map(|it| it.time))
+            .chain(self.family.last().map(|it| it.0))
             .fold(self.time, u64::max)
     }
 
@@ -63,7 +102,18 @@ impl Process {
             Record::Detail(frame, detail) => self.stacks.set_detail(*frame, detail)?,
             Record::Stack(caller, frame) => drop(self.stacks.add_stack(*caller, *frame)?),
             Record::Change(delay, change) => self.change(*delay, *change)?,
-            Record::Step => self.steps += 1,
+            Record::Step => {
+                self.steps += 1;
+                self.apply(&Record::StepTime(self.time, self.steps))?;
+            }
+            Record::StepTime(time, number) => add_point(&mut self.step_times, *time, *number)?,
+            Record::Family(time, bytes) => add_point(&mut self.family, *time, *bytes)?,
+            Record::Machine(name) => self.machine = Frame::clip(name),
+            Record::Member(member) => self.add_member(member)?,
+            Record::Role(stack, role, bytes) => {
+                self.stacks.check(*stack)?;
+                self.roles.insert((*stack, *role), *bytes.min(&MAX_LIVE_BYTES));
+            }
             Record::Site(place, site) => {
                 self.stacks.check(site.stack)?;
                 self.account_mut(*place).add_site((**site).clone())?;
@@ -83,6 +133,17 @@ impl Process {
                 self.refusal = Some(**refusal);
             }
             Record::End(time, ending) => (self.time, self.ending) = (checked(*time)?, Some(*ending)),
+            Record::Census(shares) => {
+                shares.iter().try_for_each(|&(stack, _)| self.stacks.check(stack))?;
+                let total = shares.iter().map(|share| share.1).fold(0, u64::saturating_add);
+                require(total <= MAX_LIVE_BYTES, "RSS may be at most 256 TiB")?;
+                self.census.clone_from(shares);
+            }
+            Record::Note(text) => {
+                require(self.notes.len() < MOST_NOTES, "a process may have at most 16 notes")?;
+                self.notes.push(Frame::clip(text));
+            }
+            Record::Spill(spill) => self.spill = Some(**spill),
             Record::Unwritten | Record::Process(_) | Record::Seal => {
                 return Err(Invalid("a record is out of place"));
             }
@@ -99,18 +160,41 @@ impl Process {
         self.account_mut(change.place).change(time, step, change)
     }
 
-    /// The fewest records that make this process again.
-    pub fn records(&self) -> impl Iterator<Item = Record> {
+    /// Gives files the names that the user knows them by.
+    pub fn rename_files(&mut self, name_of: impl Fn(&str) -> Option<String>) {
+        let found = self.findings.iter_mut().filter_map(|finding| match finding {
+            Finding::Held(holding) => holding.store.as_mut(),
+            Finding::Unused { last_use, .. } => Some(&mut **last_use),
+            _ => None,
+        });
+        for frame in self.stacks.frames_mut().iter_mut().chain(found) {
+            name_of(&frame.file).into_iter().for_each(|name| frame.file = Frame::clip(&name));
+        }
+    }
+
+    /// The records that define its frames and stacks.
+    pub fn definitions(&self) -> impl Iterator<Item = Record> {
         let frames = self.stacks.frames().iter().map(|frame| Record::Frame(Box::new(frame.clone())));
         let stacks = (1..).map_while(|stack| self.stacks.split(stack));
-        [Record::Process(Box::new(self.identity.clone()))]
+        frames.chain(stacks.map(|(caller, frame)| Record::Stack(caller, frame)))
+    }
+
+    /// The fewest records that make this process again.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        [Record::Process(Box::new(self.identity.clone())), Record::Machine(self.machine.clone())]
             .into_iter()
-            .chain(frames)
-            .chain(stacks.map(|(caller, frame)| Record::Stack(caller, frame)))
+            .chain(self.definitions())
             .chain(self.accounts.iter().flat_map(Account::records))
             .chain(self.resident.iter().map(|&sample| Record::Resident(Box::new(sample))))
+            .chain(self.family.iter().map(|&(time, bytes)| Record::Family(time, bytes)))
+            .chain(self.members.values().map(|member| Record::Member(Box::new(member.clone()))))
+            .chain(self.roles.iter().map(|(&(stack, role), &bytes)| Record::Role(stack, role, bytes)))
+            .chain(self.step_times.iter().map(|&(time, number)| Record::StepTime(time, number)))
             .chain([Record::Clock(self.time, self.steps), Record::Findings(self.findings.clone())])
+            .chain([Record::Census(self.census.clone())])
+            .chain(self.notes.iter().cloned().map(Record::Note))
             .chain(self.refusal.map(|refusal| Record::Refusal(Box::new(refusal))))
+            .chain(self.spill.map(|spill| Record::Spill(Box::new(spill))))
             .chain(self.ending.map(|ending| Record::End(self.time, ending)))
     }
 
@@ -127,15 +211,27 @@ impl Process {
         checked(sample.time)?;
         require(sample.total() <= MAX_LIVE_BYTES, "RSS may be at most 256 TiB")?;
         require(self.resident.last().is_none_or(|last| last.time <= sample.time), "time runs backwards")?;
-        if self.resident.len() == MOST_SAMPLES {
-            // Buckets of equal time, so that the old samples do not thin out faster than the new.
-            let width = sample.time / (MOST_SAMPLES as u64 / 2) + 1;
-            let buckets = self.resident.chunk_by(|a, b| a.time / width == b.time / width);
-            self.resident = buckets.filter_map(|it| it.iter().copied().max_by_key(Resident::total)).collect();
-        }
-        self.resident.push(sample);
+        series::push(&mut self.resident, sample, |it| (it.time, it.total()));
         Ok(())
     }
+
+    fn add_member(&mut self, member: &Member) -> Result<(), Invalid> {
+        require(member.bytes <= MAX_LIVE_BYTES, "RSS may be at most 256 TiB")?;
+        self.members.insert(member.pid, Member { name: Frame::clip(&member.name), ..*member });
+        if self.members.len() > MOST_MEMBERS
+            && let Some(least) = self.members.values().min_by_key(|it| (it.end.is_none(), it.bytes))
+        {
+            self.members.remove(&{ least.pid });
+        }
+        Ok(())
+    }
+}
+
+fn add_point(points: &mut Vec<(u64, u64)>, time: u64, height: u64) -> Result<(), Invalid> {
+    require(points.last().is_none_or(|last| last.0 <= time), "time runs backwards")?;
+    require(height <= MAX_LIVE_BYTES, "a figure is impossible")?;
+    series::push(points, (checked(time)?, height), |&point| point);
+    Ok(())
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, FrameId, Site, StackId};
+use crate::{Finding, Frame, FrameId, Role, Site, StackId};
 
 /// One fact about a process. Times are microseconds since it began.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,21 +42,70 @@ pub enum Record {
     End(u64, Ending),
     /// The file ends. Without this it was cut short.
     Seal,
+    /// What the process's memory was made of when it was highest. It replaces the last one. Since version 2.
+    Census(Vec<(StackId, u64)>),
+    /// Something that the recording could not see. Since version 2.
+    Note(String),
+    /// What `--ram` has cost so far. It replaces the last one. Since version 2.
+    Spill(Box<Spill>),
+    /// The name of the machine. Since version 2.
+    Machine(String),
+    /// A time, and the physical memory of the process and its descendants then. Since version 2.
+    Family(u64, u64),
+    /// What has been seen of a descendant. It replaces the last one with its id. Since version 2.
+    Member(Box<Member>),
+    /// The most bytes that a stack has had in a role. Since version 2.
+    Role(StackId, Role, u64),
+    /// In a summary: the time at which a step ended, and its number. Since version 2.
+    StepTime(u64, u64),
+}
+
+/// A descendant of the process that leads a job, as that saw it from outside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    /// Its id.
+    pub pid: u32,
+    /// Its program's name.
+    pub name: String,
+    /// The most physical memory that it had, with its share of what processes have in common.
+    pub bytes: u64,
+    /// Whether it has a file of its own.
+    pub is_recorded: bool,
+    /// Once it has ended: when it was last seen, in microseconds since 1970.
+    pub end: Option<u64>,
+}
+
+/// A process's figures under `--ram`, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spill {
+    /// The size for the job.
+    pub ram: u64,
+    /// The most physical memory that the job has taken.
+    pub peak: u64,
+    /// What the process has written to disk.
+    pub written: u64,
+    /// What it has read back.
+    pub read: u64,
+    /// The microseconds that it has waited.
+    pub waited: u64,
 }
 
 /// Where a block lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Place {
-    /// Ordinary memory.
+    /// Tensors and arrays in ordinary memory.
     Host,
     /// The memory of the device with this number.
     Device(u8),
+    /// All ordinary memory, tensors too. Small blocks are sampled, and a stack's last frame says what a block is
+    /// unless it is a tensor. Since version 2.
+    Process,
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Host => f.write_str("host"),
+            Self::Host | Self::Process => f.write_str("host"),
             Self::Device(number) => write!(f, "device {number}"),
         }
     }
@@ -99,7 +148,7 @@ pub struct Resident {
     pub tensors: u64,
     /// The rest of the pool.
     pub cache: u64,
-    /// What `malloc` holds, in use or not.
+    /// The other blocks of `malloc`.
     pub malloc: u64,
     /// All other private memory, such as Python's objects and threads' stacks.
     pub other: u64,
@@ -124,42 +173,6 @@ impl Resident {
     }
 }
 
-/// How the program's variables hold the blocks of one stack.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Finding {
-    /// Nothing holds these blocks but views of a small part of each.
-    Views {
-        /// What made the blocks.
-        stack: StackId,
-        /// A variable that leads to the views.
-        variable: String,
-        /// The bytes of the blocks.
-        base_bytes: u64,
-        /// The bytes of the views.
-        view_bytes: u64,
-    },
-    /// Most of the blocks belong to tensors that have no autograd graph.
-    Detached {
-        /// What made the blocks.
-        stack: StackId,
-    },
-    /// A variable leads to tensors that have an autograd graph. The likeliest culprit comes first.
-    Graph {
-        /// What made one of the tensors.
-        stack: StackId,
-        /// Its name.
-        variable: String,
-    },
-}
-
-impl Finding {
-    /// The stack that it is about.
-    pub fn stack(&self) -> StackId {
-        let (Self::Views { stack, .. } | Self::Detached { stack } | Self::Graph { stack, .. }) = self;
-        *stack
-    }
-}
-
 /// A request that could not be met.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Refusal {
@@ -180,4 +193,6 @@ pub enum Ending {
     Terminated,
     /// The recording ended as an exception passed through it.
     Exception,
+    /// By Ctrl-C. Since version 2.
+    Interrupted,
 }

@@ -1,88 +1,11 @@
 //! Call stacks, as a tree in which each stack is its caller's stack and one more frame.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Invalid, require};
+use crate::{Content, Frame, FrameKind, Invalid, require};
 
 /// A frame's number, from 0 in the order of definition.
 pub type FrameId = u32;
 /// A stack's number. 0 is the empty stack, and the others follow in the order of definition.
 pub type StackId = u32;
-
-/// What a frame stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum FrameKind {
-    /// A line of Python.
-    Python,
-    /// A call of an `nn.Module`. The name is its class, and the detail its path in the model.
-    Module,
-    /// The backward pass of the operation that the outer frames recorded.
-    Backward,
-    /// The operation was recorded for a backward pass.
-    Recorded,
-    /// Any other heading, such as a native thread or a size of block.
-    Label,
-}
-
-/// One level of a stack.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    /// What it stands for.
-    pub kind: FrameKind,
-    /// The function, class or heading.
-    pub name: String,
-    /// Empty unless it is a line of Python.
-    pub file: String,
-    /// Counted from 1.
-    pub line: u32,
-    /// A line's source or a module's path. Empty if that is unknown.
-    pub detail: String,
-}
-
-impl Frame {
-    /// The most bytes in each text.
-    pub const MAX_TEXT: usize = 1024;
-
-    /// A frame that is not a line of Python.
-    pub fn marker(kind: FrameKind, name: &str) -> Self {
-        Self { kind, name: Self::clip(name), file: String::new(), line: 0, detail: String::new() }
-    }
-
-    /// A line of Python.
-    pub fn python(function: &str, file: &str, line: u32) -> Self {
-        Self { file: Self::clip(file), line, ..Self::marker(FrameKind::Python, function) }
-    }
-
-    /// As much of a text as a frame may hold.
-    pub fn clip(text: &str) -> String {
-        text[..text.floor_char_boundary(Self::MAX_TEXT)].to_owned()
-    }
-
-    /// Whether its source may be the argument of `python -c`, which is as secret as any other.
-    pub fn is_from_command_line(&self) -> bool {
-        self.file.starts_with("<string")
-    }
-
-    /// Whether it is a line of the user's: not of an installed package, of Python's own library, or
-    /// of code that one of those generated.
-    pub fn is_own(&self) -> bool {
-        let file = &self.file;
-        if file.starts_with('<') {
-            let is_typed =
-                ["<stdin>", "<python-input", "<ipython-input"].iter().any(|it| file.starts_with(it));
-            // `python -c` shares its name with generated methods, such as a dataclass's `__init__`.
-            return is_typed || file == "<string>" && !self.name.ends_with("__");
-        }
-        let mut before = "";
-        let is_library = file.split(['/', '\\']).any(|part| {
-            let parent = std::mem::replace(&mut before, part);
-            matches!(part, "site-packages" | "dist-packages")
-                || part.starts_with("torchinductor_")
-                || matches!(parent, "lib" | "lib64") && part.starts_with("python3")
-        });
-        self.kind == FrameKind::Python && !is_library
-    }
-}
 
 /// A process's frames and stacks.
 #[derive(Debug, Default)]
@@ -126,9 +49,45 @@ impl Stacks {
         std::iter::successors(self.split(stack), |&(caller, _)| self.split(caller)).map(|(_, frame)| frame)
     }
 
-    /// The innermost frame that [is the user's](Frame::is_own).
+    /// The innermost frame that [is the user's](Frame::is_own). A nameless one counts only if there is no other.
     pub fn own_line(&self, stack: StackId) -> Option<&Frame> {
-        self.walk(stack).find(|&frame| self.is_own[frame as usize]).map(|frame| &self.frames[frame as usize])
+        let own = self.walk(stack).filter(|&frame| self.is_own[frame as usize]);
+        let mut own = own.map(|frame| &self.frames[frame as usize]).peekable();
+        let innermost = own.peek().copied();
+        // Python runs `.pth` files as it starts.
+        let is_start_up =
+            || self.walk(stack).any(|frame| self.frames[frame as usize].file == "<frozen site>");
+        own.find(|frame| !frame.is_nameless()).or_else(|| innermost.filter(|_| !is_start_up()))
+    }
+
+    /// The part of a stack that ends with [the user's line](Stacks::own_line), or the empty stack.
+    pub fn line_of(&self, stack: StackId) -> StackId {
+        let callers = std::iter::successors(Some(stack), |&stack| Some(self.split(stack)?.0));
+        callers.into_iter().nth(self.inside_the_line(stack).count()).unwrap_or(0)
+    }
+
+    /// The frames that [the user's line](Stacks::own_line) called, from the innermost out.
+    pub fn inside_the_line(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
+        let line = self.own_line(stack).map(std::ptr::from_ref);
+        let frames = self.walk(stack).map(|frame| &self.frames[frame as usize]);
+        frames.take_while(move |&frame| line != Some(frame))
+    }
+
+    /// What a stack's blocks are.
+    pub fn content(&self, stack: StackId) -> Content {
+        match self.split(stack).map(|(_, frame)| self.frames[frame as usize].kind) {
+            Some(FrameKind::Content(content)) => content,
+            _ => Content::Tensors,
+        }
+    }
+
+    /// Says better what a frame is.
+    pub(crate) fn replace_frame(&mut self, id: usize, frame: Frame) {
+        (self.is_own[id], self.frames[id]) = (frame.is_own(), frame);
+    }
+
+    pub(crate) fn frames_mut(&mut self) -> &mut [Frame] {
+        &mut self.frames
     }
 
     /// Defines a frame.

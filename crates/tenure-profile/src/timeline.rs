@@ -1,7 +1,7 @@
 //! Live bytes over time, by site.
 //!
 //! Every change starts as a moment of its own. When there are too many, time is cut into buckets, and
-//! each keeps its highest and its lowest moment. A moment that is kept is exact, and the peak is
+//! each keeps its lowest moment, its highest, and the end of that. A moment that is kept is exact, and the peak is
 //! always kept.
 
 /// How many of the latest moments may wait to be thinned.
@@ -55,6 +55,21 @@ impl Timeline {
     /// The last of the highest moments.
     pub fn peak(&self) -> Option<usize> {
         (0..self.moments.len()).max_by_key(|&index| self.moments[index].bytes)
+    }
+
+    /// The live bytes at that moment.
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak().map_or(0, |moment| self.moments[moment].bytes)
+    }
+
+    /// The live bytes at each moment, of the sites that count.
+    pub fn sums(&self, counts: &[bool]) -> Vec<u64> {
+        let sums = (0..self.moments.len()).scan(0u64, |bytes, moment| {
+            let changes = self.changes(moment).iter().filter(|change| counts[change.0 as usize]);
+            *bytes = changes.fold(*bytes, |bytes, change| bytes.wrapping_add_signed(change.1));
+            Some(*bytes)
+        });
+        sums.collect()
     }
 
     /// The live bytes of each of so many sites at a moment.
@@ -111,7 +126,7 @@ impl Timeline {
     }
 
     /// The end of the bucket that starts at a moment, and the moments of it to keep.
-    fn choose(&self, first: usize) -> (usize, [usize; 3]) {
+    fn choose(&self, first: usize) -> (usize, [usize; 4]) {
         let bucket_of = |moment: &Moment| moment.time >> self.scale;
         let bucket = bucket_of(&self.moments[first]);
         let end = first + self.moments[first..].iter().take_while(|it| bucket_of(it) == bucket).count();
@@ -119,7 +134,10 @@ impl Timeline {
         let (highest, lowest) = ((first..end).max_by_key(bytes), (first..end).min_by_key(bytes));
         // The last state matters if it lasts.
         let lasts = self.moments.get(end).is_none_or(|next| bucket_of(next) - bucket > 1);
-        (end, [highest, lowest, lasts.then_some(end - 1)].map(|index| index.unwrap_or(usize::MAX)))
+        // Without its fall, a spike would seem to last until the next bucket.
+        let middle = highest.zip(lowest).map_or(0, |(high, low)| bytes(&high).midpoint(bytes(&low)));
+        let fall = highest.and_then(|highest| (highest..end).find(|index| bytes(index) <= middle));
+        (end, [highest, fall, lowest, lasts.then_some(end - 1)].map(|index| index.unwrap_or(usize::MAX)))
     }
 
     /// Adds up each site's changes, writes those that do not cancel from `start` on, and returns the end.

@@ -46,14 +46,14 @@ proptest! {
 
 #[test]
 fn the_quick_encoding_of_a_change_is_the_usual_one() {
-    for place in [Place::Host, Place::Device(0), Place::Device(200)] {
+    for place in [Place::Host, Place::Process, Place::Device(0), Place::Device(200)] {
         for (shift, blocks) in (0..64).flat_map(|shift| [-1, 0, 1].map(|blocks| (shift, blocks))) {
             let bytes = if blocks < 0 { i64::MIN >> shift } else { i64::MAX >> shift };
             let (delay, change) =
                 (u64::MAX >> shift, Change { place, stack: u32::MAX >> (shift / 2), bytes, blocks });
             assert_eq!(
                 Some(file::encode_change(delay, change, &mut [0; file::CHANGE_BYTES])),
-                file::encode(&Record::Change(delay, change), &mut [0; 64])
+                file::encode(&Record::Change(delay, change)).as_deref()
             );
         }
     }

@@ -27,7 +27,7 @@ impl<T> OrRaise<T> for tenure::Result<T> {
             let raise: fn(String) -> PyErr = match error {
                 Error::OutOfMemory(_) | Error::TooLarge => OutOfMemoryError::new_err,
                 Error::NotOnHost(_) => PyBufferError::new_err,
-                Error::Backend(_) => PyOSError::new_err,
+                Error::Backend(_) | Error::Spill(_) => PyOSError::new_err,
                 Error::NoDriver(_) | Error::OldDriver { .. } | Error::NoDevice { .. } => {
                     NoDeviceError::new_err
                 }
@@ -35,6 +35,16 @@ impl<T> OrRaise<T> for tenure::Result<T> {
                 _ => PyValueError::new_err,
             };
             raise(error.to_string())
+        })
+    }
+}
+
+/// A pool's error may be inside.
+impl<T> OrRaise<T> for std::io::Result<T> {
+    fn or_raise(self) -> PyResult<T> {
+        self.or_else(|error| match error.downcast::<Error>() {
+            Ok(inner) => Err(inner).or_raise(),
+            Err(error) => Err(error.into()),
         })
     }
 }

@@ -12,10 +12,10 @@ use std::ptr;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
-use tenure::worker::Pause;
+use tenure_os::worker::Pause;
 
-use crate::per_process::PerProcess;
-use crate::termination;
+use tenure_os::per_process::PerProcess;
+use tenure_os::termination;
 
 /// A frame's address, and the instruction that it is at.
 type Position = (usize, i64);
@@ -35,8 +35,7 @@ pub fn watch(py: Python<'_>) -> PyResult<()> {
 fn before_fork(py: Python<'_>) {
     resume();
     // Only the main thread runs pending calls. Any other means that the program has threads of its own.
-    // SAFETY: the call only reads a value.
-    let is_main = unsafe { libc::syscall(libc::SYS_gettid) } as u32 == std::process::id();
+    let is_main = tenure_os::thread::id() as u32 == std::process::id();
     if let Some(caller) = positions(py).next().filter(|_| is_main) {
         PAUSE.set((py.detach(|| Pause::new(termination::interrupt)), caller));
         resume_later(MOST_LOOKS);
@@ -44,7 +43,7 @@ fn before_fork(py: Python<'_>) {
 }
 
 fn resume() {
-    drop(PAUSE.lock().and_then(|mut pause| pause.take()));
+    drop(PAUSE.take());
 }
 
 fn resume_later(looks: usize) {

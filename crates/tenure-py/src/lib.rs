@@ -8,61 +8,67 @@ compile_error!(
 
 mod arguments;
 mod buffer;
-mod closing;
 mod cuda;
 mod errors;
 mod forks;
 mod hooks;
+mod launch;
 mod limit;
 mod modules;
-mod per_process;
+mod numpy;
 mod pool;
 mod profile;
-mod redirection;
-mod standard_error;
+mod recording;
+mod small_arrays;
 mod stats;
-mod storage;
-mod system;
-mod termination;
-mod trace_file;
+mod stream;
+mod text;
+mod transfer;
+
+#[global_allocator]
+static ALLOCATOR: tenure_os::malloc::Direct = tenure_os::malloc::Direct;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::buffer::Buffer;
     #[pymodule_export]
-    use crate::closing::{check_outputs, close, close_when_terminated, open, step};
-    #[pymodule_export]
-    use crate::cuda::{Stream, device_count, device_pool, pinned_pool};
+    use crate::cuda::{device_count, device_pool, pinned_pool};
     #[pymodule_export]
     use crate::errors::{NoDeviceError, OutOfMemoryError};
     #[pymodule_export]
     use crate::hooks::{
-        note_hook,
-        numpy::hook_numpy,
-        numpy::take_numpy_failure,
-        torch::hook_torch,
-        torch_cuda::{hook_torch_cuda, torch_cuda_owns, torch_cuda_segments, torch_cuda_stats},
-        trim_malloc,
+        dismiss_preloaded, hook_autograd, hook_malloc, hook_torch, hook_torch_cuda, note_hook,
+        torch_cuda_owns, torch_cuda_segments, torch_cuda_stats,
     };
     #[pymodule_export]
-    use crate::hooks::{small_arrays::take_all_arrays, torch_autograd::hook_autograd};
+    use crate::launch::launch;
     #[pymodule_export]
-    use crate::limit::{guard, unguard};
+    use crate::limit::{guard, is_share, note_delivery, set_ram, unguard};
     #[pymodule_export]
-    use crate::pool::{Pool, Recording, default_pool};
+    use crate::numpy::{hook_numpy, take_numpy_failure};
     #[pymodule_export]
-    use crate::profile::{end_profile, end_profile_at_exit, has_recorded_since, is_profiling, start_profile};
+    use crate::pool::{Pool, Recording, default_pool, stats};
     #[pymodule_export]
-    use crate::redirection::{has_standard_error, note_standard_error};
+    use crate::profile::{
+        end_profile, end_profile_at_exit, is_profiling, name_files, note_collection, start_profile,
+    };
     #[pymodule_export]
-    use crate::stats::{FrameworkStats, Stats, stats};
+    use crate::recording::{
+        check_outputs, close, close_when_terminated, follows, has_standard_error, note_standard_error, open,
+        step,
+    };
+    #[pymodule_export]
+    use crate::stats::{FrameworkStats, Stats};
+    #[pymodule_export]
+    use crate::stream::Stream;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        tenure_runtime::heap::prepare_to_take_over();
         crate::forks::watch(module.py())
     }
 }

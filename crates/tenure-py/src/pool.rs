@@ -7,17 +7,17 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use tenure::backend::{Cuda, Heap, Pinned};
-use tenure::{ByteSize, Manager, PoolBuilder, Request};
+use tenure::{ByteSize, PoolBuilder, Request};
+use tenure_os::reentry;
 use tenure_output::{Kind, Output};
+use tenure_runtime::{onset, recording};
 
 use crate::arguments::{Size, duration};
 use crate::buffer::Buffer;
-use crate::cuda::Stream;
 use crate::errors::OrRaise;
-use crate::hooks::small_arrays::SMALL_ARRAYS;
-use crate::profile::onset;
+use crate::small_arrays::SMALL_ARRAYS;
 use crate::stats::Stats;
-use crate::trace_file;
+use crate::stream::Stream;
 
 /// A thread-safe pool. Sizes are bytes, or text such as "512MiB".
 ///
@@ -32,7 +32,7 @@ pub struct Pool(pub tenure::Pool);
 pub fn default_pool() -> PyResult<Pool> {
     static DEFAULT: PyOnceLock<&tenure::Pool> = PyOnceLock::new();
     let make = || -> tenure::Result<_> {
-        let pool = Manager::global().configure(PoolBuilder::default().frugal(true).settings_from_env()?)?;
+        let pool = tenure_runtime::pool::start(tenure_runtime::pool::settings()?)?;
         heed_limit(pool);
         Ok(pool)
     };
@@ -94,12 +94,13 @@ impl Pool {
         zeroed: bool,
         stream: Option<&Stream>,
     ) -> PyResult<Buffer> {
-        onset::begin();
+        recording::note_buffer();
         let request = Request::new(size.0).align(align).zeroed(zeroed);
         let buffer = py
             .detach(|| match stream {
                 Some(stream) => self.0.allocate_on(request, &stream.0),
-                None => self.0.allocate(request),
+                // A profile must not take the pool's pages for another allocator's.
+                None => reentry::inside(|| self.0.allocate(request)),
             })
             .or_raise()?;
         Ok(Buffer::of_bytes(buffer.into_shared(), true))
@@ -126,7 +127,7 @@ impl Pool {
         // A claim takes a lock, which the GIL keeps from a fork. Opening a pipe waits for its reader.
         let output = Output::claim(&path, Kind::TRACE, &[])?;
         let trace = py.detach(|| output.grow())?;
-        Ok(Recording(Some(trace_file::Recording::start(&self.0, trace)?)))
+        Ok(Recording(Some(recording::Recording::start(&self.0, trace).or_raise()?)))
     }
 
     /// The back end's name.
@@ -163,19 +164,19 @@ impl Pool {
 
 /// A trace that is being recorded. As a context manager, it finishes on leaving.
 #[pyclass(module = "tenure")]
-pub struct Recording(Option<trace_file::Recording>);
+pub struct Recording(Option<recording::Recording>);
 
 #[pymethods]
 impl Recording {
     /// Mark the end of one iteration.
     fn step(&self) {
-        self.0.iter().for_each(trace_file::Recording::step);
+        self.0.iter().for_each(recording::Recording::step);
     }
 
     /// Write the rest of the trace, and close it.
     fn finish(this: &Bound<'_, Self>) -> PyResult<()> {
         let recording = this.try_borrow_mut()?.0.take();
-        Ok(this.py().detach(|| recording.map_or(Ok(()), trace_file::Recording::finish))?)
+        Ok(this.py().detach(|| recording.map_or(Ok(()), recording::Recording::finish))?)
     }
 
     fn __repr__(&self) -> String {
@@ -190,4 +191,10 @@ impl Recording {
     fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
         Self::finish(this)
     }
+}
+
+/// The default pool's figures, and each framework's.
+#[pyfunction]
+pub fn stats() -> PyResult<Stats> {
+    Ok(Stats::new(default_pool()?.0.stats(), tenure_runtime::hooks::framework::usages(true).collect()))
 }

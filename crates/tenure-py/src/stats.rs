@@ -1,13 +1,10 @@
 //! A pool's figures, and what went through each framework's hook.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use pyo3::prelude::*;
-use tenure::ByteSize;
-
-use crate::hooks::FRAMEWORKS;
-use crate::pool::default_pool;
+use tenure_runtime::hooks::framework::Usage;
+use tenure_runtime::recording::summary;
 
 /// A pool's figures at one moment. They are read-only.
 #[pyclass(frozen, get_all, module = "tenure")]
@@ -40,7 +37,7 @@ pub struct Stats {
     invalid_frees: u64,
     /// How often the pool made the host wait for a stream.
     stream_waits: u64,
-    /// By module name. Only `tenure.stats()` fills this in.
+    /// By module name, and "malloc" for all other large blocks. Only `tenure.stats()` fills this in.
     frameworks: BTreeMap<&'static str, FrameworkStats>,
 }
 
@@ -58,14 +55,8 @@ pub struct FrameworkStats {
     pub allocated_bytes: u64,
 }
 
-/// The default pool's figures, and each framework's.
-#[pyfunction]
-pub fn stats() -> PyResult<Stats> {
-    Ok(Stats::with_frameworks(&default_pool()?.0))
-}
-
 impl Stats {
-    pub fn new(pool: tenure::Stats, frameworks: Vec<(&'static str, FrameworkStats)>) -> Self {
+    pub fn new(pool: tenure::Stats, frameworks: Vec<(&'static str, Usage)>) -> Self {
         Self {
             live_bytes: pool.live_bytes,
             peak_live_bytes: pool.peak_live_bytes,
@@ -81,54 +72,40 @@ impl Stats {
             moved_bytes: pool.moved_bytes,
             invalid_frees: pool.invalid_frees,
             stream_waits: pool.stream_waits,
-            frameworks: frameworks.into_iter().collect(),
+            frameworks: frameworks.into_iter().map(|(name, usage)| (name, usage.into())).collect(),
         }
-    }
-
-    pub fn with_frameworks(pool: &tenure::Pool) -> Self {
-        Self::new(
-            pool.stats(),
-            FRAMEWORKS
-                .iter()
-                .filter(|framework| framework.is_reported())
-                .map(|framework| (framework.name, framework.stats()))
-                .collect(),
-        )
     }
 }
 
-impl fmt::Display for Stats {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [live, peak_live, reserved, peak_reserved] =
-            [self.live_bytes, self.peak_live_bytes, self.reserved_bytes, self.peak_reserved_bytes]
-                .map(|bytes| ByteSize(bytes as u64));
-        write!(
-            f,
-            "peak live {peak_live}, peak reserved {peak_reserved}; now {live} live, {reserved} reserved"
-        )?;
-        self.frameworks.iter().try_for_each(|(name, framework)| write!(f, "\n  {name}: {framework}"))
+impl FrameworkStats {
+    fn usage(&self) -> Usage {
+        Usage {
+            reason: self.reason.clone(),
+            allocations: self.allocations,
+            allocated_bytes: self.allocated_bytes,
+        }
     }
 }
 
-impl fmt::Display for FrameworkStats {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.reason {
-            None => write!(f, "hooked, {} in {} blocks", ByteSize(self.allocated_bytes), self.allocations),
-            Some(reason) => write!(f, "not hooked, {reason}"),
-        }
+impl From<Usage> for FrameworkStats {
+    fn from(Usage { reason, allocations, allocated_bytes }: Usage) -> Self {
+        Self { hooked: reason.is_none(), reason, allocations, allocated_bytes }
     }
 }
 
 #[pymethods]
 impl Stats {
     fn __repr__(&self) -> String {
-        self.to_string()
+        let mut pool = tenure::Stats::default();
+        (pool.live_bytes, pool.peak_live_bytes) = (self.live_bytes, self.peak_live_bytes);
+        (pool.reserved_bytes, pool.peak_reserved_bytes) = (self.reserved_bytes, self.peak_reserved_bytes);
+        summary(&pool, self.frameworks.iter().map(|(&name, framework)| (name, framework.usage())))
     }
 }
 
 #[pymethods]
 impl FrameworkStats {
     fn __repr__(&self) -> String {
-        self.to_string()
+        self.usage().to_string()
     }
 }

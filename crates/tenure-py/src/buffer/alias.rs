@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::io;
 use std::ptr::NonNull;
 
-use crate::system;
+use tenure_os::process::page_size;
 
 pub struct Alias {
     start: *mut c_void,
@@ -18,7 +18,7 @@ unsafe impl Send for Alias {}
 impl Alias {
     /// With the new address of `start`. `None` if the memory is private.
     pub fn of(start: NonNull<u8>, size: usize) -> io::Result<Option<(NonNull<u8>, Self)>> {
-        let offset = start.addr().get() % system::page_size();
+        let offset = start.addr().get() % page_size();
         let (page, size) = (start.as_ptr().wrapping_sub(offset).cast(), offset + size);
         // SAFETY: with an old size of zero, the old mapping stays as it is.
         let start = unsafe { libc::mremap(page, 0, size, libc::MREMAP_MAYMOVE) };

@@ -14,8 +14,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use tenure::SharedBuffer;
 
-use crate::cuda::{self, Stream};
 use crate::errors::OrRaise;
+use crate::stream::Stream;
+use crate::transfer::{self, Target};
 use element::{BYTE, ELEMENTS, Element};
 
 const MAX_DIMENSIONS: usize = 64;
@@ -51,6 +52,10 @@ impl Buffer {
     pub fn of_bytes(memory: SharedBuffer, writable: bool) -> Self {
         Self { shape: vec![memory.size() as isize], memory, writable, element: BYTE }
     }
+
+    pub fn as_target(&self) -> Target<'_> {
+        Target { memory: &self.memory, writable: self.writable }
+    }
 }
 
 #[pymethods]
@@ -65,7 +70,7 @@ impl Buffer {
     #[staticmethod]
     fn from_dlpack(tensor: &Bound<'_, PyAny>) -> PyResult<Self> {
         let buffer = dlpack::import(tensor)?;
-        cuda::note_producer(&buffer.memory).map(|()| buffer)
+        transfer::note_producer(&buffer.memory).map(|()| buffer)
     }
 
     /// The same memory as values such as "float32", in a shape that fills it.
@@ -103,12 +108,12 @@ impl Buffer {
 
     /// Copy from a buffer of the same size in any place, and wait for that.
     fn copy_from(&self, py: Python<'_>, source: &Self) -> PyResult<()> {
-        cuda::copy_now(py, self, source)
+        transfer::copy_now(py, self.as_target(), &source.memory)
     }
 
     /// Repeat the bytes over the buffer, in any place, and wait for that.
     fn fill(&self, py: Python<'_>, pattern: &[u8]) -> PyResult<()> {
-        cuda::fill_now(py, self, pattern)
+        transfer::fill_now(py, self.as_target(), pattern)
     }
 
     /// The first byte's address, in the buffer's place.
@@ -162,7 +167,7 @@ impl Buffer {
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        cuda::hand_to_consumer(py, &self.memory, stream)?;
+        transfer::hand_to_consumer(py, &self.memory, stream)?;
         dlpack::export(py, self, max_version.is_some_and(|(major, _)| major >= 1), dl_device, copy)
     }
 

@@ -39,7 +39,7 @@ pub unsafe fn export(this: Bound<'_, Buffer>, view: *mut ffi::Py_buffer, flags: 
     if !buffer.memory.place().is_host_visible() {
         return Err(Error::NotOnHost(buffer.memory.place())).or_raise();
     }
-    crate::cuda::wait(this.py(), &buffer.memory)?;
+    crate::transfer::wait(this.py(), &buffer.memory)?;
     if wants(ffi::PyBUF_WRITABLE) && !buffer.writable {
         return Err(PyBufferError::new_err("the buffer is read-only"));
     }

@@ -15,8 +15,8 @@ use tenure::Place;
 
 use super::alias::Alias;
 use crate::modules::loaded;
-use crate::per_process::PerProcess;
-use crate::storage::{Deleter, Storage};
+use tenure_os::per_process::PerProcess;
+use tenure_runtime::hooks::torch_storage::{Deleter, Storage};
 
 /// The storages' own shares of their memory, by context. The context stays in the storage, since PyTorch
 /// finds a pinned block by it.
@@ -79,9 +79,7 @@ impl<'py> Lender<'py> {
     fn share(&self) -> Option<Arc<Memory>> {
         // SAFETY: as in `keep`.
         let (deleter, context) = unsafe { ((*self.storage).deleter, (*self.storage).context) };
-        if SHARES.lock().is_none() {
-            SHARES.set(HashMap::default());
-        }
+        SHARES.entry().get_or_insert_default();
         SHARES.with(|shares| {
             if !context.is_null() && !ptr::fn_addr_eq(deleter, drop_share as Deleter) {
                 shares.entry(context.addr()).or_default().push(Arc::new(Memory { deleter, context }));

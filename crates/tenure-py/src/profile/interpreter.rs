@@ -11,24 +11,28 @@ use std::sync::OnceLock;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::PyTuple;
 use tenure_profile::Frame;
+
+use crate::text::{read_text, text_of};
 
 unsafe extern "C" {
     fn PyCode_Addr2Line(code: *mut PyObject, offset: c_int) -> c_int;
-    fn PyInterpreterState_ThreadHead(interpreter: *mut ffi::PyInterpreterState) -> *mut ffi::PyThreadState;
+    pub fn PyInterpreterState_ThreadHead(
+        interpreter: *mut ffi::PyInterpreterState,
+    ) -> *mut ffi::PyThreadState;
     fn PyThreadState_Next(thread: *mut ffi::PyThreadState) -> *mut ffi::PyThreadState;
 }
 
 /// Offsets in `PyThreadState` and `_PyInterpreterFrame`, on 64-bit systems.
-struct Layout {
+pub struct Layout {
     /// The pointers that lead from a thread to its innermost frame.
-    innermost: &'static [usize],
-    code: usize,
-    caller: usize,
-    function: usize,
+    pub innermost: &'static [usize],
+    pub code: usize,
+    pub caller: usize,
+    pub function: usize,
     globals: usize,
-    owner: usize,
+    pub owner: usize,
     locals: usize,
 }
 
@@ -38,24 +42,24 @@ const PYTHON_3_12: Layout =
     Layout { innermost: &[56, 0], code: 0, caller: 8, function: 16, globals: 24, owner: 70, locals: 72 };
 const PYTHON_3_13: Layout = Layout { innermost: &[72], ..PYTHON_3_12 };
 const PYTHON_3_14: Layout = Layout { owner: 74, locals: 80, ..PYTHON_3_13 };
-const INSTRUCTION: usize = 56;
+pub const INSTRUCTION: usize = 56;
 /// A frame with this owner or a higher one only marks a call from C.
-const OWNED_BY_C: u8 = 3;
+pub const OWNED_BY_C: u8 = 3;
 /// From 3.14, a reference may have flags in these bits.
-const TAG_BITS: usize = 3;
+pub const TAG_BITS: usize = 3;
 /// Offsets in `PyObject` and `PyTypeObject`.
-const TYPE: usize = 8;
+pub const TYPE: usize = 8;
 const TYPE_NAME: usize = 24;
 const DEALLOCATOR: usize = 48;
 
 pub struct Interpreter {
-    layout: &'static Layout,
+    pub layout: &'static Layout,
     /// The address of `None`.
-    none: usize,
+    pub none: usize,
     /// Offsets in a code object.
-    file: usize,
-    name: usize,
-    bytecode: usize,
+    pub file: usize,
+    pub name: usize,
+    pub bytecode: usize,
 }
 
 static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
@@ -70,23 +74,6 @@ unsafe fn word(base: usize, offset: usize) -> usize {
 
 fn object(address: usize) -> *mut PyObject {
     ptr::with_exposed_provenance_mut(address)
-}
-
-/// `None` unless it is a string.
-pub fn text_of(name: &Bound<'_, PyAny>) -> Option<String> {
-    // SAFETY: it is a string.
-    name.is_instance_of::<PyString>().then(|| unsafe { read_text(name.as_ptr()) })
-}
-
-/// Unlike encoding, this needs no GIL, and calls no error handler for a surrogate.
-///
-/// # Safety
-/// The object is a string.
-unsafe fn read_text(string: *mut PyObject) -> String {
-    // SAFETY: these calls only read it.
-    let characters =
-        unsafe { (0..ffi::PyUnicode_GetLength(string)).map(|index| ffi::PyUnicode_ReadChar(string, index)) };
-    characters.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 impl Interpreter {
@@ -266,6 +253,16 @@ impl RawFrame<'_> {
         unsafe { PyCode_Addr2Line(object(self.code()), offset as c_int) }.max(0) as u32
     }
 
+    /// Whether it is a frame of Python's `import`. Most files are told by their first character.
+    pub fn is_import(self) -> bool {
+        // SAFETY: a code object's file is a string that never changes.
+        let is_special = unsafe {
+            let file = object(word(self.code(), self.interpreter.file));
+            ffi::PyUnicode_GetLength(file) > 0 && ffi::PyUnicode_ReadChar(file, 0) == u32::from(b'<')
+        };
+        is_special && self.describe().is_import()
+    }
+
     /// Its function, file and line.
     pub fn describe(self) -> Frame {
         // SAFETY: a code object's names are strings that never change.
@@ -279,9 +276,17 @@ impl RawFrame<'_> {
         unsafe {
             let borrow = |address| Bound::from_borrowed_ptr_or_opt(py, object(address));
             let code = Bound::from_borrowed_ptr(py, object(self.code()));
-            let names = code.getattr("co_varnames")?.cast_into::<PyTuple>()?;
+            // An argument that is a cell has one place, in the first list.
+            let mut names: Vec<Bound<'_, PyAny>> = Vec::new();
+            for list in ["co_varnames", "co_cellvars", "co_freevars"] {
+                for name in code.getattr(list)?.cast_into::<PyTuple>()? {
+                    if list != "co_cellvars" || !names.iter().any(|known| text_of(known) == text_of(&name)) {
+                        names.push(name);
+                    }
+                }
+            }
             let locals =
-                names.iter().enumerate().filter_map(|(at, name)| text_of(&name).zip(borrow(self.local(at))));
+                names.iter().enumerate().filter_map(|(at, name)| text_of(name).zip(borrow(self.local(at))));
             Ok((
                 Bound::from_borrowed_ptr(py, object(self.field(self.interpreter.layout.globals))),
                 locals.collect(),

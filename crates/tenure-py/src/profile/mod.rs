@@ -1,208 +1,150 @@
-//! The profiler: a layer beside the hooks that notes which stack made each block. The pool knows
-//! nothing of it.
-//!
-//! The recorder's lock is taken with or without the GIL. So nothing that holds it may wait for the GIL
-//! or run Python code.
+//! What a profile needs of Python: its stacks, its small objects, and looks at its variables.
 
-mod attribution;
-mod autograd;
-mod blocks;
-mod bus_errors;
-mod earlier;
-mod files;
-mod findings;
+mod gil;
+mod inspector;
 mod interpreter;
-mod journal;
-mod mapping;
-mod names;
-pub mod onset;
+mod look;
+mod objects;
+mod packages;
 mod python_stack;
-mod recorder;
-mod resident;
-mod tensors;
-mod variables;
-mod watcher;
+mod threads;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::ptr::NonNull;
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
-use tenure::worker::Worker;
-use tenure_output::Output;
-pub use tenure_profile::Place;
-use tenure_profile::{Ending, Frame, Identity, Process, Record};
+use tenure_os::per_process::PerProcess;
+use tenure_os::reentry::inside;
+use tenure_os::standard_error::warn;
+use tenure_profile::{Ending, Process};
+use tenure_runtime::heap;
+use tenure_runtime::job::Job;
+use tenure_runtime::profile::{self, Language, StackReader, Subject, with_recorder};
 
-use crate::per_process::PerProcess;
-use crate::redirection::warn;
-use crate::system;
-use autograd::Evaluation;
-pub use earlier::has_recorded_since;
-use files::Files;
-pub use files::PROFILE;
+use crate::modules;
+use crate::small_arrays::SMALL_ARRAYS;
 use interpreter::Interpreter;
-use journal::Journal;
+use python_stack::PythonStack;
 pub use python_stack::set_module_call;
-use recorder::Recorder;
+pub use threads::Threads;
 
-static RECORDER: PerProcess<Recorder> = PerProcess::new();
-static WATCHER: PerProcess<Worker<()>> = PerProcess::new();
+/// What the user knows some files as.
+static FILE_NAMES: PerProcess<HashMap<String, String>> = PerProcess::new();
 
-#[inline]
-fn record<R>(call: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
-    let mut recorder = RECORDER.lock()?;
-    let running = recorder.as_mut().filter(|recorder| !recorder.is_stopped)?;
-    let (result, warning) = (call(running), running.journal.take_warning());
-    drop(recorder);
-    warning.inspect(|text| warn(text));
-    Some(result)
-}
+struct CPython;
 
-/// Called after a block is allocated.
-#[inline]
-pub fn allocated(place: Place, address: usize, bytes: usize) {
-    onset::allocated(bytes);
-    record(|recorder| recorder.allocated(place, address, bytes, None));
-}
+impl Language for CPython {
+    fn reader(&self) -> Box<dyn StackReader> {
+        Box::new(PythonStack::default())
+    }
 
-/// Called before a block is freed, since another thread may get its address at once.
-#[inline]
-pub fn freeing(place: Place, address: usize) {
-    record(|recorder| recorder.freed(place, address));
-}
+    fn innermost_frame(&self) -> usize {
+        Interpreter::get().and_then(|it| it.own_frames().next()).map_or(0, |frame| frame.address())
+    }
 
-/// Wraps the resizing of a block on the host.
-pub fn resizing<E>(
-    address: usize,
-    bytes: usize,
-    resize: impl FnOnce() -> Result<NonNull<u8>, E>,
-) -> Result<NonNull<u8>, E> {
-    let old = record(|recorder| recorder.blocks.remove(address)).flatten();
-    let result = resize();
-    record(|recorder| match (&result, old) {
-        (Ok(block), _) => recorder.allocated(Place::Host, block.addr().get(), bytes, old),
-        (Err(_), Some(old)) => _ = recorder.blocks.insert(address, old),
-        (Err(_), None) => {}
-    });
-    result
-}
-
-/// Called when an allocation fails. Returns a sentence to add to its error, or nothing.
-#[cold]
-pub fn refused(place: Place, bytes: usize) -> String {
-    onset::begin();
-    record(|recorder| recorder.refused(place, bytes)).unwrap_or_default()
-}
-
-/// Called as PyTorch records an autograd node.
-#[inline]
-pub fn node_recorded(sequence: u64) {
-    record(|recorder| recorder.attribution.node(&mut recorder.journal, sequence));
-}
-
-/// Wraps PyTorch's evaluation of an autograd node, which may throw.
-pub fn evaluating(sequence: u64, evaluate: impl FnOnce()) {
-    // Frames are read only while recording, which ends before the interpreter frees its threads.
-    match record(|_| Interpreter::get()?.own_frames().next().map(|frame| frame.address())) {
-        Some(outer_frame) => Evaluation::run(sequence, outer_frame.unwrap_or(0), evaluate),
-        None => evaluate(),
+    fn complete(&self, process: &mut Process) {
+        FILE_NAMES.with(|names| process.rename_files(|file| names.get(file).cloned()));
     }
 }
 
-pub fn step() {
-    record(|recorder| recorder.journal.add(Record::Step));
+/// Whether Python's frames can be read. It must be called from Python code.
+pub fn prepare_interpreter(py: Python<'_>) -> bool {
+    let forget = |code| _ = python_stack::with(|stack| stack.forget(code));
+    Interpreter::prepare(py, forget).inspect(|interpreter| threads::prepare(py, interpreter)).is_some()
+}
+
+/// Whether the calling thread is in an `import`.
+pub fn is_importing() -> bool {
+    Interpreter::get().is_some_and(|interpreter| interpreter.own_frames().any(|frame| frame.is_import()))
 }
 
 #[pyfunction]
 pub fn is_profiling() -> bool {
-    RECORDER.with(|_| ()).is_some()
+    profile::is_profiling()
 }
 
-/// Whether Python's frames can be read. It must be called from Python code.
-fn prepare_interpreter(py: Python<'_>) -> bool {
-    let forget = |code| _ = RECORDER.with(|recorder| recorder.attribution.python.forget(code));
-    Interpreter::prepare(py, forget).is_some()
-}
-
-/// Starts to record this process, as the first of its job or as another. `watches` starts a thread.
-/// Returns false if the path stands for a stream.
+/// Starts to record this process. Returns the file's path, which is another if a running job has this one, or `None` if
+/// it can be no profile. A temporary one is not left to the first rank.
 #[pyfunction]
 pub fn start_profile(
     py: Python<'_>,
     path: PathBuf,
-    is_first: bool,
-    rank: Option<u32>,
+    is_child: bool,
+    is_temporary: bool,
     command: &str,
-    watches: bool,
-) -> PyResult<bool> {
-    if is_profiling() {
-        return Err(PyRuntimeError::new_err("this process is already being profiled"));
-    }
+) -> PyResult<Option<std::ffi::OsString>> {
+    let (job, is_nested) = (&Job::from_env(), is_profiling());
+    let is_first = !is_child && (is_temporary || job.is_first_rank);
     if !prepare_interpreter(py) && is_first {
         warn("the profile will have no lines: tenure reads the stacks of CPython 3.11.1 to 3.14");
     }
-    let identity = Identity {
-        pid: std::process::id(),
-        parent: std::os::unix::process::parent_id(),
-        start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64),
-        rank,
-        command: Frame::clip(command),
-    };
-    let files = if is_first {
-        let output = Output::claim(&path, PROFILE, &[])?;
-        if output.is_stream() {
-            return Ok(false);
-        }
-        earlier::check_ended(&output)?;
-        Files::of_first(output)
-    } else {
-        // Only the first process has an earlier file to spare.
-        onset::begin();
-        Files::of_other(&path, &identity)
-    };
-    RECORDER.set(Recorder::new(Journal::new(Process::new(identity), files)?));
-    // Without the thread there are fewer samples and names, and no less of anything else.
-    watches.then(watcher::start).flatten().into_iter().for_each(|worker| WATCHER.set(worker));
-    Ok(true)
+    heap::listen();
+    let started = profile::start(
+        &path,
+        &Subject { job, is_first, is_child, command, language: &CPython, on_each_poll: heap::catch_up },
+    )?;
+    if started.is_some() && !is_nested {
+        objects::hook(py);
+        SMALL_ARRAYS.take_all();
+        job.has_threads.then(inspector::start);
+    }
+    Ok(started.map(|path| path.into_os_string()))
 }
 
 /// Takes a last look at the program, and records no more.
 fn stop(py: Python<'_>) {
-    if record(|recorder| recorder.is_stopped = true).is_none() {
-        return;
+    if py.detach(profile::stop) {
+        inspector::finish(py);
     }
-    if let Some(worker) = WATCHER.lock().and_then(|mut worker| worker.take()) {
-        py.detach(|| worker.join());
+}
+
+/// For `gc.callbacks`.
+#[pyfunction]
+pub fn note_collection(phase: &str, _figures: &Bound<'_, PyAny>) {
+    profile::collecting(phase == "start");
+}
+
+/// Gives files other names, in the profiles that end from now on.
+#[pyfunction]
+pub fn name_files(names: HashMap<String, String>) {
+    FILE_NAMES.set(names);
+}
+
+fn ending_of(error: &Bound<'_, PyAny>) -> Ending {
+    match () {
+        () if error.is_none() => Ending::Status(0),
+        () if error.is_instance_of::<PyKeyboardInterrupt>() => Ending::Interrupted,
+        () => Ending::Exception,
     }
-    watcher::sample();
-    watcher::name_modules(py);
-    watcher::look(py);
-    watcher::find_sources(py);
 }
 
-/// Writes the file for the last time. This needs no interpreter.
-pub fn finish(ending: Ending) {
-    // Held to the end, so that the process does not exit while another thread is writing.
-    let Some(mut recorder) = RECORDER.lock() else { return };
-    recorder.take().and_then(|recorder| recorder.journal.finish(ending)).inspect(|text| warn(text));
-}
-
-/// Ends the profile of a process that goes on, or is about to exit at once with a status.
+/// Ends the innermost profile of a process that goes on. `error` is what passes through it, if anything.
 #[pyfunction]
-#[pyo3(signature = (status))]
-pub fn end_profile(py: Python<'_>, status: Option<u8>) {
-    stop(py);
-    finish(status.map_or(Ending::Exception, Ending::Status));
+pub fn end_profile(py: Python<'_>, error: &Bound<'_, PyAny>) {
+    if with_recorder(|recorder| recorder.journal.has_inner()) == Some(true) {
+        inside(|| inspector::take_last_look(py));
+        profile::finish_nested(ending_of(error));
+    } else {
+        stop(py);
+        profile::finish(ending_of(error));
+    }
 }
 
-/// Called from `atexit`, when the exit status is not known yet.
+/// Called before the process exits at once with a status, and from `atexit`, when that is not known yet.
 #[pyfunction]
-pub fn end_profile_at_exit(py: Python<'_>) {
+#[pyo3(signature = (status = None))]
+pub fn end_profile_at_exit(py: Python<'_>, status: Option<u8>) {
     static WILL_HEAR: OnceLock<bool> = OnceLock::new();
     stop(py);
-    if is_profiling() && !WILL_HEAR.get_or_init(|| system::on_exit(|status| finish(Ending::Status(status)))) {
-        finish(Ending::Status(0));
+    // After Ctrl-C, Python ends itself with the signal. A prompt goes on.
+    let system = modules::globals(py, "sys").filter(|it| modules::item(it, "ps1").is_none());
+    let last = system.and_then(|it| modules::item(&it, "last_value")).map(|error| ending_of(&error));
+    let listen = || tenure_os::exit::on_exit(|status| profile::finish(Ending::Status(status)));
+    match status.map(Ending::Status).or(last.filter(|&it| it == Ending::Interrupted)) {
+        Some(ending) => profile::finish(ending),
+        None if is_profiling() && !WILL_HEAR.get_or_init(listen) => profile::finish(Ending::Status(0)),
+        None => {}
     }
 }

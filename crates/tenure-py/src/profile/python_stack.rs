@@ -1,16 +1,21 @@
-//! Finds the number of the calling thread's Python stack.
+//! Finds the numbers of Python's stacks.
 #![allow(unsafe_code)]
 
+use std::any::Any;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Thread;
 
 use foldhash::HashMap;
 use pyo3::prelude::*;
+use tenure_os::peek;
 use tenure_profile::{Frame, FrameId, FrameKind, StackId};
+use tenure_runtime::profile::{Journal, Names, StackReader, with_recorder};
 
-use super::interpreter::{Interpreter, RawFrame};
-use super::journal::Journal;
-use super::names::Names;
+use super::interpreter::{Interpreter, RawFrame, TYPE};
+use super::packages::Packages;
+use super::threads::Threads;
 
 /// Only the innermost frames of a deeper stack are read.
 const MOST_FRAMES: usize = 256;
@@ -39,17 +44,26 @@ pub struct PythonStack {
     instructions: HashMap<usize, Vec<Key>>,
     /// By the addresses of the module and its class.
     modules: HashMap<(usize, usize), FrameId>,
+    /// The last module of each class that each stack has called, or `None` once one of those has been freed.
+    callees: HashMap<(StackId, usize), Option<usize>>,
     /// Modules whose path in their model has not been looked for yet.
     pub new_modules: Vec<(usize, FrameId)>,
     /// The last stack, outermost frame first. The next one usually begins the same way.
     last: Vec<(Key, StackId)>,
     last_base: StackId,
+    threads: Threads,
+    pub packages: Packages,
+    /// The thread that names modules.
+    pub inspector: Option<Thread>,
 }
 
-impl PythonStack {
-    /// The stack that the frames inside the frame `outer` make on top of `base`. `None` if there are none.
-    #[inline]
-    pub fn find(
+/// Calls a function with the profile's reader, if there is a profile.
+pub fn with<R>(call: impl FnOnce(&mut PythonStack) -> R) -> Option<R> {
+    with_recorder(|recorder| (&mut *recorder.attribution.reader as &mut dyn Any).downcast_mut().map(call))?
+}
+
+impl StackReader for PythonStack {
+    fn own(
         &mut self,
         names: &mut Names,
         journal: &mut Journal,
@@ -79,7 +93,7 @@ impl PythonStack {
                 Some(&(known, stack)) if known == key => stack,
                 _ => {
                     let frame = if is_module {
-                        self.module(names, journal, frame, key)
+                        self.module(names, journal, stack, frame, key)
                     } else {
                         self.line(names, journal, frame)
                     };
@@ -93,6 +107,35 @@ impl PythonStack {
         Some(stack)
     }
 
+    fn waiting(&mut self, names: &mut Names, journal: &mut Journal, must_wait: bool) -> Option<StackId> {
+        let thread = self.threads.likeliest()?;
+        let is_bystander = || thread.is_idle() || must_wait && thread.has_gil();
+        // It may have moved while its frames were read.
+        let Some(positions) = (!is_bystander()).then(|| thread.positions()).filter(|_| !is_bystander())
+        else {
+            return Some(0);
+        };
+        let stack = positions.into_iter().rev().try_fold(0, |stack, position| {
+            let frame = match self.lines.entry(position.instruction) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    let frame = names.frame(journal, self.packages.classify(position.describe()?), 0);
+                    self.instructions.entry(position.code).or_default().push(position.instruction);
+                    *new.insert(frame)
+                }
+            };
+            Some(names.stack(journal, stack, frame))
+        });
+        stack.filter(|&stack| stack != 0)
+    }
+}
+
+/// Whether an object of a class is still at an address.
+fn is_alive(object: usize, class: usize) -> bool {
+    peek::word(object).is_some_and(|references| references != 0) && peek::word(object + TYPE) == Some(class)
+}
+
+impl PythonStack {
     /// Called before a code object is freed.
     pub fn forget(&mut self, code: usize) {
         for instruction in self.instructions.remove(&code).unwrap_or_default() {
@@ -104,7 +147,7 @@ impl PythonStack {
     fn line(&mut self, names: &mut Names, journal: &mut Journal, frame: RawFrame<'_>) -> FrameId {
         *self.lines.entry(frame.instruction()).or_insert_with(|| {
             self.instructions.entry(frame.code()).or_default().push(frame.instruction());
-            names.frame(journal, frame.describe(), 0)
+            names.frame(journal, self.packages.classify(frame.describe()), 0)
         })
     }
 
@@ -112,11 +155,17 @@ impl PythonStack {
         &mut self,
         names: &mut Names,
         journal: &mut Journal,
+        caller: StackId,
         frame: RawFrame<'_>,
         module: usize,
     ) -> FrameId {
         // SAFETY: that code has an argument.
         let (class, name) = unsafe { frame.class_of_first() };
+        // A module that is made for one call, as a slice of a model is, would start a new stack each time.
+        let callee = self.callees.entry((caller, class)).or_insert(Some(module));
+        let is_new = !self.modules.contains_key(&(module, class));
+        *callee = callee.filter(|&last| !is_new || is_alive(last, class)).map(|_| module);
+        let module = callee.unwrap_or(0);
         if let Some(&known) = self.modules.get(&(module, class)) {
             return known;
         }
@@ -127,6 +176,7 @@ impl PythonStack {
         let frame = names.frame(journal, frame, module);
         self.modules.insert((module, class), frame);
         self.new_modules.push((module, frame));
+        self.inspector.iter().filter(|_| self.new_modules.len() == 1).for_each(Thread::unpark);
         frame
     }
 }
