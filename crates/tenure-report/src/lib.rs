@@ -10,7 +10,7 @@ mod page;
 mod read;
 mod text;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use read::Replayable;
 use tenure_formats::Error;
@@ -25,13 +25,32 @@ pub struct Report {
 impl Report {
     /// Reads a file of any of the three kinds.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let job = read::job(path)?;
-        Ok(Self { figures: analysis::Figures::of(&job), job })
+        Self::open_all(&[path.to_owned()], None)
+    }
+
+    /// Reads that, or several profiles as one job. The advice aims at `target` bytes.
+    pub fn open_all(paths: &[PathBuf], target: Option<u64>) -> Result<Self, Error> {
+        let job = read::job(paths)?;
+        if target.is_some() && job.kind != job::Kind::Profile {
+            let cause = "--ram needs a profile: record one with --profile".to_owned();
+            return Err(Error { file: job.file, line: None, cause });
+        }
+        Ok(Self { figures: analysis::Figures::of(&job, target), job })
+    }
+
+    /// Adds what has grown and shrunk since an earlier run.
+    pub fn compare(&mut self, old: &Self) {
+        self.figures.compare(&self.job, &old.job, &old.figures);
+    }
+
+    /// The job's total, or the peak for a file that lacks it.
+    pub fn total_bytes(&self) -> u64 {
+        self.figures.total()
     }
 
     /// What was left out of the file, if anything.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.job.warnings.iter().map(|warning| text::printable(warning))
+        self.figures.warnings.iter().map(|warning| text::printable(warning))
     }
 
     /// For a terminal.

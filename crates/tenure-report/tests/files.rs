@@ -52,12 +52,12 @@ fn a_profile_that_is_cut_anywhere_opens_as_incomplete() {
 
 #[test]
 fn a_wrong_newer_or_oversized_file_is_refused_with_its_cause() {
-    let newer = [file::MAGIC, &2u32.to_le_bytes(), b"anything"].concat();
+    let newer = [file::MAGIC, &3u32.to_le_bytes(), b"anything"].concat();
     let damaged = [&FINISHED[..20], b"\x7f"].concat();
     for (bytes, cause) in [
         (&b""[..], "not a profile"),
         (b"PK\x03\x04\0", "not a profile"),
-        (&newer, "version 2"),
+        (&newer, "version 3"),
         (&damaged, "byte 20"),
     ] {
         let error = report(bytes).unwrap_err();

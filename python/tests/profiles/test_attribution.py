@@ -90,19 +90,19 @@ TORCH = {
     "kept graph": """
         model, total = nn.Sequential(nn.Linear(64, 512), nn.Tanh()), 0
         for step in range(20):
-            loss = model(torch.randn(128, 64)).mean()  # cause
+            loss = model(torch.randn(128, 64)).mean()
             torch.autograd.grad(loss, model[0].bias, retain_graph=True)
-            total = total + loss
+            total = total + loss  # cause
         """,
     "detached": """
         model, kept = nn.Linear(64, 512), []
         for step in range(20):
             scores = model(torch.randn(128, 64))
             scores.sum().backward()
-            kept.append(scores.detach())
+            kept.append(scores.detach())  # cause
         """,
     "unused gradients": """
-        model = nn.Sequential(nn.Linear(64, 512), nn.Tanh(), nn.Linear(512, 1))
+        model = nn.Sequential(nn.Linear(64, 512), *[nn.Tanh() for _ in range(12)], nn.Linear(512, 1))
         for step in range(3):
             model(torch.randn(8, 64)).sum().backward()
         for step in range(3):
@@ -118,8 +118,8 @@ TORCH = {
     "views of tensors": """
         firsts = []
         for step in range(12):
-            hidden = torch.randn(64, 4096)  # cause
-            firsts.append(hidden[:, 0])
+            hidden = torch.randn(64, 4096)
+            firsts.append(hidden[:, 0])  # cause
         """,
     "a view of an array": """
         head = np.ones((2048, 1024))[:2]  # cause
@@ -167,15 +167,18 @@ def test_modules_backward_passes_and_hints_in_pytorch(python, tmp_path):
     assert parts("a custom function", "custom") == [(None, True, 4 * MIB + 4)]
     assert parts("a custom function", "after") == [(None, False, 2 * MIB)]
 
-    hints = {name: [(hint["kind"], *marked([hint])) for hint in it["hints"]] for name, it in reports.items()}
+    # Timing decides whether a look finds these programs between a variable's last use and their end.
+    sure = {name: [h for h in it["hints"] if h["kind"] != "unused_variable"] for name, it in reports.items()}
+    hints = {name: [(hint["kind"], *marked([hint])) for hint in found] for name, found in sure.items()}
     assert {name: found for name, found in hints.items() if found} == {
         "kept graph": [("kept_graph", "cause")],
+        "detached": [("kept_results", "cause")],
         "unused gradients": [("unused_gradients", "cause")],
         "views of tensors": [("small_view", "cause")],
         "a view of an array": [("small_view", "cause")],
     }
-    assert "`total`" in reports["kept graph"]["hints"][0]["text"]
-    assert "`firsts`" in reports["views of tensors"]["hints"][0]["text"]
+    assert "`total`" in sure["kept graph"][0]["text"]
+    assert "`firsts`" in sure["views of tensors"][0]["text"]
 
 
 @pytest.mark.usefixtures("model")

@@ -43,6 +43,12 @@ NUMPY = {
             row = rng.random((1, 2000))
             log = np.concatenate([log, row])  # leak
         """,
+    "two columns that are replaced by longer ones": """
+        columns = [np.empty(0), np.empty(0)]
+        for step in range(60):
+            rows = rng.random(4000)
+            columns = list(map(lambda it: np.concatenate([it, rows]), columns))  # leak
+        """,
     "one array that is resized": """
         log = np.empty(0)
         for step in range(60):

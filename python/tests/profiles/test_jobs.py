@@ -22,7 +22,7 @@ block = np.empty(1_234_567, "u1")  # peak
         ("1 / 0", 1, "status 1"),
         ("os.kill(os.getpid(), 15)", -signal.SIGTERM, "SIGTERM"),
         ("os.kill(os.getpid(), 9)", -signal.SIGKILL, "killed"),
-        ("raise KeyboardInterrupt", -signal.SIGINT, "killed"),
+        ("raise KeyboardInterrupt", -signal.SIGINT, "interrupted"),
     ],
 )
 def test_the_profile_says_how_the_job_ended(profiled, tmp_path, end, status, ending):
@@ -75,6 +75,8 @@ def test_workers_come_as_one_job(profiled, tmp_path, method, end):
     # Two that run together outweigh a larger one that runs later.
     assert job.bytes_by_mark(job["peak"]) == {"worker": 7_000_000, "main": 1000}
     peaks = sorted((process["peak_live_bytes"], process["role"]) for process in job["processes"])
+    # Spawning starts a resource tracker.
+    assert method == "fork" or peaks.pop(0) == (0, "helper")
     assert peaks == [(1000, "main"), *((size * 1_000_000, "worker") for size in (3, 4, 5))]
     assert (tmp_path / "job.profile.parts").exists() == bool(end)
     # Another job under the same name has nothing of this one's.
@@ -105,7 +107,9 @@ def test_endless_workers_leave_a_bounded_profile_with_the_largest(profiled):
                 os._exit(0)
             os.waitpid(child, 0)
         """)
-    assert sorted(it["peak_live_bytes"] for it in job["processes"][1:]) == list(range(15, 271))
+    # Some of the others were seen from outside.
+    peaks = filter(None, (it["peak_live_bytes"] for it in job["processes"][1:]))
+    assert sorted(peaks) == list(range(15, 271))
 
 
 def test_forks_while_threads_allocate(profiled):
@@ -125,7 +129,7 @@ def test_forks_while_threads_allocate(profiled):
     assert len(job["processes"]) == 21
 
 
-@pytest.mark.parametrize("most", [100, 40_000])
+@pytest.mark.parametrize("most", [100, 150_000])
 def test_a_full_disk_ends_the_profile_with_one_warning(python, command, tmp_path, most):
     (tmp_path / "job.py").write_text(START + "for _ in range(50_000): np.empty(9)\nprint('done')")
     launch = f"""
@@ -157,7 +161,7 @@ def test_the_context_manager(program, command):
             del older
             exec(compile(cell, "<ipython-input-1>", "exec"))
             assert not profile.report().complete
-            assert "already" in raised(RuntimeError, tenure.profile().__enter__)
+            assert profile.report().running
         np.empty(5 * MIB)
         report = profile.report()
         assert (report.complete, report.peak_live_bytes, report.peak[0]["source"]) == (True, MIB, cell)

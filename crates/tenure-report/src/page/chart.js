@@ -3,11 +3,12 @@
 const MARGIN = { left: 62, right: 8, top: 20, bottom: 22 };
 /** A pointer that moves further than this many pixels drags. */
 const DRAG = 6;
+const STEP_GAP = 5;
 
 class Chart {
-  /** `onSelect` gets a moment that the user picks, and `onZoom` whether all of the time is shown. */
-  constructor(canvas, onSelect, onZoom) {
-    Object.assign(this, { canvas, onSelect, onZoom, drag: null });
+  /** `onSelect` is called when the marker has moved. */
+  constructor(canvas, onSelect) {
+    Object.assign(this, { canvas, onSelect, drag: null });
     const xOf = (event) => event.clientX - canvas.getBoundingClientRect().left;
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
@@ -25,45 +26,88 @@ class Chart {
       const [from, to] = [this.drag[0], xOf(event)].sort((a, b) => a - b);
       this.drag = null;
       if (to - from > DRAG) this.zoom(this.timeAt(from), this.timeAt(to));
-      else onSelect(Math.max(0, this.momentNear(to)), this.timeAt(to));
+      else this.mark(Math.max(0, this.momentNear(to)), this.timeAt(to));
     };
     canvas.onpointercancel = () => {
       this.drag = null;
       this.draw();
     };
-    canvas.ondblclick = () => this.zoom(0, Infinity);
+    canvas.ondblclick = () => this.showAll();
     canvas.onkeydown = (event) => {
-      const next = this.moment + { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (next in this.view.times) onSelect(next);
+      const move = (way) => (event.shiftKey ? this.moveByStep(way) : this.moveByMoment(way));
+      const action = {
+        ArrowLeft: () => move(-1), ArrowRight: () => move(1), PageUp: () => this.moveByStep(-1), PageDown: () => this.moveByStep(1),
+        Home: () => this.toStart(), p: () => this.toPeak(), P: () => this.toPeak(), End: () => this.toEnd(),
+        "+": () => this.scale(1 / 3), "-": () => this.scale(3),
+      }[event.key];
+      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      action();
     };
     new ResizeObserver(() => this.draw()).observe(canvas);
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.draw();
   }
 
-  /** The time before the first block, such as the imports', is left out until the user zooms out. */
-  show(view, isWholeJob) {
-    Object.assign(this, { view, layers: view.layers });
-    const least = view.totals[view.peak] / 200;
-    const first = view.times[view.totals.findIndex((bytes) => bytes > least)] ?? 0;
-    const last = isWholeJob ? data.duration : view.times.at(-1) ?? 0;
-    this.zoom(first - (last - first) / 50, last + (last - first) / 50);
+  /** The view that the page opens with. It leaves out the time before the work, such as the imports'. */
+  showAll() {
+    const first = this.view.times[this.view.first] ?? 0, margin = (this.view.end - first) / 50;
+    this.setSpan(first - margin, this.view.end + margin);
   }
 
-  /** A moment lasts until the next. `time` is where in it the marker goes. */
+  /** A moment lasts until the next. `time` is where in it the marker goes. The view follows a marker that leaves it. */
   mark(moment, time) {
     const { times } = this.view, start = times[moment] ?? 0;
     Object.assign(this, { moment, marker: time > start && !(time >= times[moment + 1]) ? time : start });
     const span = this.to - this.from;
-    if (this.marker < this.from || this.marker > this.to) this.zoom(this.marker - span / 2, this.marker + span / 2);
+    if (this.marker < this.from || this.marker > this.to) this.setSpan(this.marker - span / 2, this.marker + span / 2);
     else this.draw();
+    this.onSelect();
   }
 
-  zoom(from, to) {
-    const end = Math.max(data.duration * 1.01, 10), span = Math.min(end, Math.max(to - from, 10));
+  markTime(time) {
+    this.mark(Math.max(0, this.view.momentAt(time)), time);
+  }
+
+  toStart() {
+    this.mark(this.view.first);
+  }
+
+  toPeak() {
+    this.mark(this.view.peak);
+  }
+
+  toEnd() {
+    this.markTime(this.view.end);
+  }
+
+  /** Moments at which only hidden sites change are passed over. */
+  moveByMoment(way) {
+    const { totals, times } = this.view;
+    let next = this.moment + way;
+    while (totals[next] === totals[this.moment]) next += way;
+    // The view stays, if the moment lasts into it.
+    if (next in times) this.mark(next, this.from);
+  }
+
+  /** To the end of a step. Where none is marked, a twentieth of the view stands for one. */
+  moveByStep(way) {
+    const ends = this.view.steps.map(([time]) => time), { marker } = this;
+    const next = way > 0 ? ends.find((time) => time > marker) : ends.findLast((time) => time < marker);
+    if (next) this.markTime(next);
+    else if (!ends.length) this.markTime(Math.min(this.view.end, marker + (way * (this.to - this.from)) / 20));
+  }
+
+  setSpan(from, to) {
+    const end = Math.max(data.duration * 1.02, 10), span = Math.min(end, Math.max(to - from, 10));
     this.from = Math.max(0, Math.min(from, end - span));
     this.to = this.from + span;
-    this.onZoom(span === end);
     this.draw();
+  }
+
+  /** A marker that is left outside moves to the highest moment inside. */
+  zoom(from, to) {
+    this.setSpan(from, to);
+    if (this.marker < this.from || this.marker > this.to) this.mark(Math.max(0, this.view.highestIn(this.from, this.to)), this.from);
   }
 
   /** Around the marker. */
@@ -99,22 +143,30 @@ class Chart {
     const xs = Array.from({ length: Math.floor(this.width * ratio) }, (_, at) => (Math.round(MARGIN.left * ratio) + at) / ratio);
     const moments = xs.map((x) => view.highestIn(this.timeAt(x), this.timeAt(x + 1 / ratio)));
     const rss = view.rss.filter(([time], at) => time <= this.to && !(view.rss[at + 1]?.[0] < this.from));
-    const most = Math.max(1024, ...moments.map((moment) => view.totals[moment] ?? 0), ...rss.map((it) => it[1]));
+    const live = highest(moments.map((moment) => view.totals[moment] ?? 0));
+    // RSS gets some room, but must not flatten the blocks.
+    const most = Math.max(1024, live, Math.min(1.3 * live, highest(rss.map((it) => it[1]))));
     const yAt = (bytes) => bottom - (bytes / most) * (bottom - MARGIN.top);
     const ink = getComputedStyle(canvas).color;
 
     this.drawAxes(pen, ink, most, yAt);
-    const tops = this.layers.map(() => []);
-    moments.forEach((moment) => this.layers.reduce((sum, { sums }, layer) => {
-      tops[layer].push(yAt(sum + (sums[moment] ?? 0)));
-      return sum + (sums[moment] ?? 0);
-    }, 0));
-    for (let layer = tops.length - 1; layer >= 0; layer--) {
+    const drawColumn = (x, heights) => heights.reduce((below, bytes, layer) => {
       pen.fillStyle = this.layers[layer].colour;
-      tops[layer].forEach((top, at) => pen.fillRect(xs[at], top, 1 / ratio, bottom - top));
-    }
+      pen.fillRect(x, Math.round(yAt(below + bytes)), 1 / ratio, Math.round(yAt(below)) - Math.round(yAt(below + bytes)));
+      return below + bytes;
+    }, 0);
+    xs.forEach((x, at) => {
+      const [from, to] = [this.timeAt(x), this.timeAt(x + 1 / ratio)];
+      if (from > view.end) return;
+      // A column spans many moments. The highest is pale, so that it does not seem to last.
+      pen.globalAlpha = 0.3;
+      drawColumn(x, this.layers.map(({ sums }) => sums[moments[at]] ?? 0));
+      pen.globalAlpha = 1;
+      drawColumn(x, view.meanIn(this.layers, from, to));
+    });
     pen.strokeStyle = pen.fillStyle = ink;
     this.drawRss(pen, rss, yAt);
+    this.drawSteps(pen, bottom);
     this.drawMarker(pen, bottom);
   }
 
@@ -142,15 +194,27 @@ class Chart {
   drawRss(pen, samples, yAt) {
     pen.save();
     pen.beginPath();
-    pen.rect(MARGIN.left, 0, this.width, this.canvas.clientHeight);
+    pen.rect(MARGIN.left, MARGIN.top - 1, this.width, this.canvas.clientHeight);
     pen.clip();
     pen.beginPath();
     samples.forEach(([time, bytes]) => pen.lineTo(this.xAt(time), yAt(bytes)));
-    if (samples.length) pen.lineTo(this.xAt(Math.max(samples.at(-1)[0], this.view.times.at(-1))), yAt(samples.at(-1)[1]));
+    if (samples.length) pen.lineTo(this.xAt(Math.max(samples.at(-1)[0], this.view.end)), yAt(samples.at(-1)[1]));
     pen.globalAlpha = 0.55;
     pen.setLineDash([4, 3]);
     pen.stroke();
     pen.restore();
+  }
+
+  /** Only as many as can be told apart. */
+  drawSteps(pen, bottom) {
+    let last = MARGIN.left - STEP_GAP;
+    pen.globalAlpha = 0.6;
+    for (const x of this.view.steps.map(([time]) => this.xAt(time))) {
+      if (x < last + STEP_GAP || x > MARGIN.left + this.width) continue;
+      pen.fillRect(Math.round(x), bottom - 6, 1, 10);
+      last = x;
+    }
+    pen.globalAlpha = 1;
   }
 
   drawMarker(pen, bottom) {

@@ -1,105 +1,97 @@
 //! The page. Its data is JSON, which its script shows only as text.
 
-use foldhash::HashMap;
+mod tree;
+
+use std::cmp::Reverse;
+
 use serde::Serialize;
-use tenure_profile::{Frame, FrameKind, Process, StackId, Timeline};
+use tenure_profile::{Moment, Place, StackId, Timeline};
 
-use crate::analysis::Figures;
-use crate::analysis::lines::Origin;
+use crate::analysis::lines::Part;
+use crate::analysis::{Figures, Hint};
 use crate::job::Job;
+use crate::text;
+use tree::Tree;
 
-/// Of a larger job, only this many processes have a timeline of their own: those with the highest peaks.
+/// Of a larger job, only this many processes can be chosen: those with the highest peaks.
 const MOST_PROCESSES: usize = 24;
-/// The most changes in those timelines together.
+/// The most changes in their timelines together.
 const MOST_CHANGES: usize = 1_000_000;
 
 #[derive(Serialize)]
 struct Data<'a> {
-    figures: &'a Figures,
-    rss_parts: Vec<(&'static str, u64)>,
     has_clock: bool,
     duration: u64,
     #[serde(flatten)]
     tree: Tree<'a>,
+    /// The whole job comes first.
+    scopes: Vec<Scope<'a>>,
+}
+
+/// The whole job, or one process.
+#[derive(Serialize)]
+struct Scope<'a> {
+    process: Option<usize>,
+    figures: &'a Figures,
+    suggestions: Vec<&'a Hint>,
+    growth: String,
+    /// Whether it was killed, or is running.
+    is_unfinished: bool,
+    rss_parts: Vec<(&'static str, u64)>,
+    /// For each line of the census, what the text says of each of its parts.
+    resident_labels: Vec<Vec<String>>,
     views: Vec<View>,
 }
 
-/// The stacks of all processes, with equal ones merged.
-#[derive(Default, Serialize)]
-struct Tree<'a> {
-    /// Kind, name, file, line, detail, and whether it is the user's.
-    frames: Vec<(FrameKind, &'a str, &'a str, u32, &'a str, bool)>,
-    /// For stack 1 and on: its caller and its frame.
-    stacks: Vec<(StackId, u32)>,
-    /// What the text report says of a site, after its line.
-    labels: Vec<String>,
-    #[serde(skip)]
-    frame_numbers: HashMap<&'a Frame, u32>,
-    #[serde(skip)]
-    stack_numbers: HashMap<(StackId, u32), StackId>,
-    #[serde(skip)]
-    label_numbers: HashMap<String, u32>,
-}
-
-/// One place of one process, or of all.
+/// One place.
 #[derive(Serialize)]
 struct View {
     place: String,
-    process: Option<usize>,
-    /// Each site's stack, label and process.
-    sites: Vec<(StackId, u32, usize)>,
+    sites: Vec<(StackId, u32, bool)>,
     /// For each moment: its time, then pairs of a site and the bytes that it gains.
     moments: Vec<Vec<i64>>,
-    /// Pairs of a time and RSS.
+    /// Pairs of a time and RSS, less files.
     rss: Vec<(u64, u64)>,
+    /// Pairs of a time and the number of the step that ends then.
+    steps: Vec<(u64, u64)>,
+    end: u64,
 }
 
 pub fn html(job: &Job, figures: &Figures) -> String {
-    let (mut tree, mut views, starts) = (Tree::default(), Vec::new(), job.starts());
-    let rss = |index: usize, place| {
-        let samples = job.processes[index].resident.iter().filter(|_| place == tenure_profile::Place::Host);
-        samples.map(|sample| (starts[index] + sample.time, sample.total())).collect()
-    };
-    for place in job.places() {
-        let sum = job.sum(place);
-        let sites = sum
-            .sites
-            .iter()
-            .map(|&(index, site)| tree.site(&job.processes[index], site.stack, index))
-            .collect();
-        let rss = if job.processes.len() == 1 { rss(0, place) } else { Vec::new() };
-        views.push(View {
-            place: place.to_string(),
-            process: None,
-            sites,
-            moments: moments(&sum.timeline, 0),
-            rss,
-        });
-    }
-    let mut shown: Vec<_> = (0..job.processes.len()).filter(|_| job.processes.len() > 1).collect();
-    shown.sort_by_key(|&index| std::cmp::Reverse(figures.processes[index].peak_live_bytes));
+    let mut chosen: Vec<_> = (0..job.processes.len()).filter(|_| job.processes.len() > 1).collect();
+    chosen.sort_by_key(|&at| {
+        Reverse((figures.processes[at].resident_bytes, figures.processes[at].peak_live_bytes))
+    });
     let mut changes = 0;
-    for index in shown.into_iter().take(MOST_PROCESSES) {
-        let process = &job.processes[index];
-        for account in process.accounts.iter().filter(move |_| changes < MOST_CHANGES) {
-            let sites = account.sites().iter().map(|site| tree.site(process, site.stack, index)).collect();
-            let (place, moments) = (account.place, moments(account.timeline(), starts[index]));
-            changes += moments.iter().map(|moment| moment.len() / 2).sum::<usize>();
-            views.push(View {
-                place: place.to_string(),
-                process: Some(index),
-                sites,
-                moments,
-                rss: rss(index, place),
-            });
-        }
-    }
-    let rss_parts = figures.rss.iter().flat_map(|rss| rss.parts()).collect();
-    let data = Data { figures, rss_parts, has_clock: job.has_clock, duration: job.duration(), tree, views };
+    let has_room = |&index: &usize| {
+        let timelines = job.processes[index].accounts.iter().map(|account| account.timeline());
+        let own: usize =
+            timelines.flat_map(|it| (0..it.moments().len()).map(|moment| it.changes(moment).len())).sum();
+        changes += own;
+        changes - own < MOST_CHANGES
+    };
+    let mut chosen: Vec<_> = chosen.into_iter().take(MOST_PROCESSES).take_while(has_room).collect();
+    chosen.sort_unstable();
+    let parts: Vec<_> = chosen
+        .into_iter()
+        .map(|index| (index, job.only(index)))
+        .map(|(index, it)| (index, Figures::of(&it, None), it))
+        .collect();
+
+    let (mut tree, starts) = (Tree::default(), job.starts());
+    let mut scopes = vec![Scope::new(&mut tree, job, figures, None, 0)];
+    scopes.extend(
+        parts
+            .iter()
+            .map(|(index, figures, job)| Scope::new(&mut tree, job, figures, Some(*index), starts[*index])),
+    );
+    let data = Data { has_clock: job.has_clock, duration: job.duration(), tree, scopes };
     // Without `<`, no text can end the element that the data is in.
     let data = serde_json::to_string(&data).unwrap_or_default().replace('<', "\\u003c");
     let scripts = [
         include_str!("model.js"),
+        include_str!("elements.js"),
+        include_str!("cards.js"),
         include_str!("chart.js"),
         include_str!("moment.js"),
         include_str!("page.js"),
@@ -113,47 +105,71 @@ pub fn html(job: &Job, figures: &Figures) -> String {
     )
 }
 
+impl<'a> Scope<'a> {
+    /// The job begins at `start`, on the page's clock.
+    fn new(
+        tree: &mut Tree<'a>,
+        job: &'a Job,
+        figures: &'a Figures,
+        process: Option<usize>,
+        start: u64,
+    ) -> Self {
+        let label = |part: &Part| {
+            Some(part.origin.label())
+                .filter(|it| !it.is_empty())
+                .unwrap_or(part.origin.content.label().into())
+        };
+        Self {
+            process,
+            figures,
+            suggestions: figures.suggestions(),
+            growth: text::growth(figures),
+            is_unfinished: job.leaders.iter().any(|&leader| job.processes[leader].ending.is_none()),
+            rss_parts: figures.parts(),
+            resident_labels: figures
+                .census
+                .resident
+                .iter()
+                .map(|line| line.parts.iter().map(label).collect())
+                .collect(),
+            views: job.accounts().into_iter().map(|place| View::new(tree, job, place, start)).collect(),
+        }
+    }
+}
+
+impl View {
+    fn new<'a>(tree: &mut Tree<'a>, job: &'a Job, place: Place, start: u64) -> Self {
+        let sum = job.sum(place);
+        let widest = if job.accounts().contains(&Place::Process) { Place::Process } else { Place::Host };
+        let samples = job.processes.iter().filter(|_| job.processes.len() == 1 && place == widest);
+        let stepper = job.processes.iter().zip(job.starts()).max_by_key(|(process, _)| process.steps);
+        Self {
+            place: if place == Place::Process { "all memory".to_owned() } else { place.to_string() },
+            sites: sum
+                .sites
+                .iter()
+                .map(|&(index, site)| tree.site(&job.processes[index], site.stack))
+                .collect(),
+            moments: moments(&sum.timeline, start),
+            rss: samples
+                .flat_map(|it| &it.resident)
+                .map(|it| (start + it.time, it.total() - it.files))
+                .collect(),
+            steps: stepper
+                .iter()
+                .flat_map(|&(it, own)| {
+                    it.step_times.iter().map(move |&(time, step)| (start + own + time, step))
+                })
+                .collect(),
+            end: start + job.duration(),
+        }
+    }
+}
+
 fn moments(timeline: &Timeline, start: u64) -> Vec<Vec<i64>> {
-    let row = |(index, moment): (usize, &tenure_profile::Moment)| {
+    let row = |(index, moment): (usize, &Moment)| {
         let changes = timeline.changes(index).iter().flat_map(|&(site, bytes)| [site.into(), bytes]);
         [(start + moment.time) as i64].into_iter().chain(changes).collect()
     };
     timeline.moments().iter().enumerate().map(row).collect()
-}
-
-impl<'a> Tree<'a> {
-    fn site(&mut self, process: &'a Process, stack: StackId, index: usize) -> (StackId, u32, usize) {
-        let frames: Vec<_> =
-            crate::analysis::lines::frames(&process.stacks, stack).filter(|it| is_shown(it)).collect();
-        let merged = frames.into_iter().rev().fold(0, |caller, frame| {
-            let number = *self.frame_numbers.entry(frame).or_insert_with(|| {
-                self.frames.push((
-                    frame.kind,
-                    &frame.name,
-                    &frame.file,
-                    frame.line,
-                    &frame.detail,
-                    frame.is_own(),
-                ));
-                self.frames.len() as u32 - 1
-            });
-            *self.stack_numbers.entry((caller, number)).or_insert_with(|| {
-                self.stacks.push((caller, number));
-                self.stacks.len() as StackId
-            })
-        });
-        let label = *self.label_numbers.entry(Origin::of(&process.stacks, stack).label()).or_insert_with_key(
-            |label| {
-                self.labels.push(label.clone());
-                self.labels.len() as u32 - 1
-            },
-        );
-        (merged, label, index)
-    }
-}
-
-/// Each call of a module passes through the same frames of PyTorch's, which say nothing.
-fn is_shown(frame: &Frame) -> bool {
-    let is_plumbing = frame.name.contains("_call_impl") && frame.file.ends_with("module.py");
-    frame.kind != FrameKind::Recorded && !is_plumbing && !frame.file.starts_with("<frozen ")
 }

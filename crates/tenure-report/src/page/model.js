@@ -17,8 +17,17 @@ function timeText(time, step) {
   return `${(time / unit).toFixed(Math.max(0, Math.ceil(-Math.log10(step / unit) - 1e-9)))} ${name}`;
 }
 
+const ownFiles = [...new Set(data.frames.filter((frame) => frame[5]).map((frame) => frame[2]))];
+const shortNames = new Map();
+
+/** With as much of the path as tells it from the user's other files. */
 function position(file, line) {
-  return file ? `${file.split("/").pop()}:${line}` : "no line of yours";
+  if (!file) return "no line of yours";
+  const shorten = () => {
+    const folders = file.split("/"), tails = folders.map((_, at) => folders.slice(-at - 1).join("/"));
+    return tails.find((tail) => ownFiles.every((other) => other === file || !`/${other}`.endsWith(`/${tail}`))) ?? file;
+  };
+  return entry(shortNames, file, shorten) + (line ? `:${line}` : "");
 }
 
 const frames = data.frames.map(([kind, name, file, line, detail, isOwn]) => {
@@ -28,8 +37,9 @@ const frames = data.frames.map(([kind, name, file, line, detail, isOwn]) => {
     file, line, isOwn,
     source: isOwn ? detail || `in ${name}` : "",
     style: isOwn ? "own" : { Module: "module", Backward: "backward" }[kind] ?? "package",
-    isPackage: kind === "Python" && !isOwn,
+    isPackage: ["Python", "Package", "Native"].includes(kind) && !isOwn,
     label: kind === "Module" ? module : isOwn ? `${where} ${detail || name}` : `${name} ${where}`,
+    names: [name, kind === "Module" && detail].filter(Boolean).map((it) => it.toLowerCase()),
     text: [file && `${file}:${line}`, name, detail].filter(Boolean).join("  "),
   };
 });
@@ -39,17 +49,19 @@ const NO_LINE = { file: null, source: "" };
 const lineOf = [NO_LINE];
 const lines = new Map();
 for (const [caller, index] of data.stacks) {
-  const frame = frames[index], key = frame.isOwn && `${frame.line} ${frame.file}`;
+  const frame = frames[index], key = frame.isOwn && `${frame.line || frame.source} ${frame.file}`;
   if (key && !lines.has(key)) lines.set(key, frame);
   lineOf.push(key ? lines.get(key) : lineOf[caller]);
 }
 
-/** For each stack: whether any of its frames has the text. */
-function matchingStacks(query) {
-  const hits = frames.map((frame) => frame.text.toLowerCase().includes(query.toLowerCase()));
-  const matches = [false];
-  for (const [caller, frame] of data.stacks) matches.push(matches[caller] || hits[frame]);
-  return matches;
+/** The frames that a query finds, and for each stack whether it has one. A function's name does not find its callers' source. */
+function search(query) {
+  const isNamed = (frame) => frame.names.some((name) => name === query || name.endsWith(`.${query}`));
+  const named = frames.filter(isNamed);
+  const found = new Set(named.length ? named : frames.filter((frame) => frame.text.toLowerCase().includes(query)));
+  const stacks = [false];
+  for (const [caller, frame] of data.stacks) stacks.push(stacks[caller] || found.has(frames[frame]));
+  return { frames: found, finds: (site) => stacks[site.stack] || (!named.length && site.label.toLowerCase().includes(query)) };
 }
 
 function entry(map, key, make) {
@@ -57,22 +69,33 @@ function entry(map, key, make) {
   return map.get(key);
 }
 
+const highest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 const largestFirst = (items) => [...items].sort((a, b) => b.bytes - a.bytes);
 
 /** One place of one process, or of all. */
 class View {
-  constructor({ sites, moments, rss }) {
-    Object.assign(this, { moments, rss });
-    this.sites = sites.map(([stack, label]) => ({ stack, label: data.labels[label], line: lineOf[stack] }));
+  constructor({ sites, moments, rss, steps, end }, showsImports) {
+    Object.assign(this, { moments, steps, end, hidden: [] });
+    this.sites = sites.map(([stack, label, isImport]) => ({ stack, label: data.labels[label], line: lineOf[stack], isImport }));
     this.times = moments.map((moment) => moment[0]);
+    const [work, imports] = this.sums((site) => Number(site.isImport), 2);
+    // A job that does little but import has nothing else to show.
+    this.hasImports = Math.min(highest(imports), highest(work)) >= 2 ** 20;
+    if (this.hasImports && !showsImports) this.hidden = imports;
     this.totals = this.sums(() => 0, 1)[0];
     this.peak = this.totals.reduce((best, total, index) => (total >= this.totals[best] ? index : best), 0);
+    this.first = Math.max(0, this.totals.findIndex((bytes) => bytes > this.totals[this.peak] / 50));
+    const own = rss.map(([time, bytes]) => [time, bytes - (this.hidden[this.momentAt(time)] ?? 0)]);
+    const base = showsImports ? 0 : own.findLast(([time]) => time < this.times[this.first])?.[1] ?? 0;
+    this.rss = own.map(([time, bytes]) => [time, Math.max(0, bytes - base)]);
     this.chooseSeries();
   }
 
   eachChange(moment, visit) {
     const row = this.moments[moment];
-    for (let at = 1; at < row.length; at += 2) visit(row[at], row[at + 1]);
+    for (let at = 1; at < row.length; at += 2) {
+      if (!(this.hidden.length && this.sites[row[at]].isImport)) visit(row[at], row[at + 1]);
+    }
   }
 
   /** For each of so many groups of sites, its bytes at each moment. */
@@ -143,6 +166,16 @@ class View {
     }
     return best;
   }
+
+  /** Each layer's mean bytes between two times. */
+  meanIn(layers, from, to) {
+    const means = layers.map(() => 0);
+    for (let index = Math.max(0, this.momentAt(from)); this.times[index] < to; index++) {
+      const share = (Math.min(to, this.times[index + 1] ?? Infinity) - Math.max(from, this.times[index])) / (to - from);
+      layers.forEach(({ sums }, layer) => (means[layer] += share * sums[index]));
+    }
+    return means;
+  }
 }
 
 /** Live sites by the user's line, and under each by its label. */
@@ -156,17 +189,17 @@ function byLine(live) {
   return largestFirst(rows.values()).map((row) => ({ ...row, parts: largestFirst(row.parts.values()) }));
 }
 
-/** Live sites as a tree of calls. Without `showsPackages`, only a stack's last frame may be a package's. */
-function callTree(live, showsPackages) {
-  const node = (frame, parent) => ({ frame, parent, bytes: 0, matched: 0, children: new Map() });
+/** Live sites as a tree of calls. A stack's last frame is always in it. */
+function callTree(live, isShown) {
+  const node = (frame, parent) => ({ frame, parent, bytes: 0, children: new Map() });
   const root = node(null, null);
-  for (const { stack, bytes, matches } of live) {
+  for (const { stack, bytes } of live) {
     const path = [];
     for (let at = stack; at > 0; at = data.stacks[at - 1][0]) {
       const frame = frames[data.stacks[at - 1][1]];
-      if (showsPackages || !frame.isPackage || at === stack) path.push(frame);
+      if (isShown(frame) || at === stack) path.push(frame);
     }
-    const count = (at) => Object.assign(at, { bytes: at.bytes + bytes, matched: at.matched + (matches ? bytes : 0) });
+    const count = (at) => Object.assign(at, { bytes: at.bytes + bytes });
     path.reduceRight((at, frame) => count(entry(at.children, frame, () => node(frame, at))), count(root));
   }
   return root;

@@ -7,7 +7,7 @@ mod trace;
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tenure_formats::Error;
 use tenure_formats::table::{self, Table};
@@ -36,15 +36,47 @@ impl Replayable {
                 let trace = Trace::from_table(Table::new(&name(path), input.bytes, &[COLUMNS])?)?;
                 Ok(Self { trace, pytorch_reserved_bytes: None })
             }
-            Kind::Snapshot => Ok(input.snapshot(path)?.into_replayable()),
+            Kind::Snapshot => {
+                let (trace, reserved_bytes) = input.snapshot(path)?.into_trace();
+                Ok(Self { trace, pytorch_reserved_bytes: Some(reserved_bytes) })
+            }
         }
     }
 }
 
-pub fn job(path: &Path) -> Result<Job, Error> {
+/// Several profiles read as one job.
+pub fn job(paths: &[PathBuf]) -> Result<Job, Error> {
+    let (first, others) = paths.split_first().ok_or_else(|| refusal(Path::new(""), "no file is given"))?;
+    let mut job = one(first)?;
+    for path in others {
+        let other = one(path)?;
+        if job.kind != Kind::Profile || other.kind != Kind::Profile {
+            return Err(refusal(
+                if job.kind == Kind::Profile { path } else { first },
+                "only profiles can be read together",
+            ));
+        }
+        job.absorb(&other);
+        if job.processes.len() > file::MAX_PROCESSES {
+            return Err(refusal(path, file::Error::TooLarge));
+        }
+    }
+    Ok(job)
+}
+
+fn one(path: &Path) -> Result<Job, Error> {
+    let named = if path.is_dir() && path.extension().is_some_and(|it| it == "parts") {
+        &path.with_extension("")
+    } else {
+        path
+    };
+    if !named.exists() && !file::parts(named).is_empty() {
+        return profile::read(named, None::<File>).map_err(|cause| refusal(path, cause));
+    }
+    let path = if named.exists() { named } else { path };
     let input = Input::open(path)?;
     match input.kind {
-        Kind::Profile => profile::read(path, input.bytes).map_err(|cause| refusal(path, cause)),
+        Kind::Profile => profile::read(path, Some(input.bytes)).map_err(|cause| refusal(path, cause)),
         Kind::Snapshot => input.snapshot(path)?.into_job(name(path)).map_err(|cause| refusal(path, cause)),
         Kind::Trace => {
             let table = Table::new(&name(path), input.bytes, &[COLUMNS]).map_err(|error| {

@@ -11,7 +11,6 @@ use tenure_profile::{
     Stacks,
 };
 
-use super::Replayable;
 use super::pickle::{Data, Value};
 use crate::job::{Job, Kind};
 
@@ -121,14 +120,12 @@ impl Snapshot {
         Ok(Job::single(file, Kind::Snapshot, start.is_some(), process))
     }
 
-    pub fn into_replayable(self) -> Replayable {
-        let replayable = |device: Device| Replayable {
-            trace: device.trace(),
-            pytorch_reserved_bytes: Some(device.peak_reserved_bytes),
-        };
+    /// The trace of the device with the highest peak, and the most that PyTorch held there.
+    pub fn into_trace(self) -> (Trace, u64) {
+        let traced = |device: Device| (device.trace(), device.peak_reserved_bytes);
         let highest =
-            self.devices.into_values().rev().map(replayable).max_by_key(|it| it.trace.peak_live_bytes);
-        highest.unwrap_or_else(|| replayable(Device::default()))
+            self.devices.into_values().rev().map(traced).max_by_key(|(trace, _)| trace.peak_live_bytes);
+        highest.unwrap_or_else(|| traced(Device::default()))
     }
 }
 
