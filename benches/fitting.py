@@ -1,13 +1,12 @@
 """Times `tenure fit`, and holds what it states against the real runtime. It prints a row of a table.
 
-For ONNX, memory is how far RSS rises in three runs on one thread: with ONNX Runtime's arena, and without.
+For ONNX, memory is how far RSS rises as the inputs are made, and the model is loaded and run three times.
 For TFLite it is the smallest arena in which TFLite Micro runs the model.
 """
 
 import argparse
 import json
 import multiprocessing
-import os
 import re
 import resource
 import subprocess
@@ -21,33 +20,32 @@ from typing import Any
 Run = Callable[[], object]
 
 
-def onnx_run(path: Path, dims: dict[str, int], has_arena: bool = True) -> Run:
+def onnx_run(path: Path, sizes: dict[str, list[int]]) -> Run:
+    """`sizes` has those of symbols and of inputs."""
     import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = has_arena
     session = onnxruntime.InferenceSession(path, options)
-    feeds = {
-        given.name: np.ones(
-            [dims.get(size, size) for size in given.shape], given.type[7:-1].replace("float", "float32")
-        )
-        for given in session.get_inputs()
-    }
-    return partial(session.run, None, feeds)
+
+    def ones(given: Any) -> Any:
+        shape = sizes.get(given.name) or [sizes.get(size, [size])[0] for size in given.shape]
+        return np.ones(shape, given.type[7:-1].replace("float", "float32"))
+
+    return partial(session.run, None, {given.name: ones(given) for given in session.get_inputs()})
 
 
-def rise(path: Path, dims: dict[str, int], has_arena: bool) -> float:
+def rise(path: Path, sizes: dict[str, list[int]]) -> float:
     """In MiB. It needs a process of its own."""
+    import onnxruntime  # noqa: F401
 
     def mebibytes(key: str) -> float:
         return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
-    run = onnx_run(path, dims, has_arena)
     # This starts the kernel's peak again.
     Path("/proc/self/clear_refs").write_text("5")
-    start = mebibytes("VmRSS")
+    start, run = mebibytes("VmRSS"), onnx_run(path, sizes)
     for _ in range(3):
         run()
     return mebibytes("VmHWM") - start
@@ -66,14 +64,13 @@ def time_ratio(runs: list[Run], rounds: int = 9) -> str:
 
 
 def onnx_cells(paths: list[Path], report: Any, flags: list[str]) -> list[str]:
-    dims = {name: int(size) for name, size in re.findall(r"--dim[ =](\S+)=(\d+)", " ".join(flags))}
-    # Or `malloc` would keep what the runtime frees.
-    os.environ["MALLOC_MMAP_THRESHOLD_"] = "131072"
+    given = re.findall(r"--(?:dim|shape)[ =](\S+)=([\d,]+)", " ".join(flags))
+    sizes = {name: list(map(int, numbers.split(","))) for name, numbers in given}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rises = [[pool.apply(rise, (path, dims, arena)) for path in paths] for arena in (False, True)]
+        rises = [pool.apply(rise, (path, sizes)) for path in paths]
     stated = [report["original_ram_bytes"] / 2**20, report["ram_bytes"] / 2**20]
-    cells = [f"{before:.0f} to {after:.0f}" for before, after in [stated, *rises]]
-    return [*cells, time_ratio([onnx_run(path, dims) for path in paths])]
+    cells = [f"{before:.0f} to {after:.0f}" for before, after in (stated, rises)]
+    return [*cells, time_ratio([onnx_run(path, sizes) for path in paths])]
 
 
 def tflite_cells(paths: list[Path], report: Any, _flags: list[str]) -> list[str]:

@@ -19,9 +19,9 @@ enum Part {
 }
 
 impl Content {
-    /// `bytes` must lie in `old`.
+    /// Bytes that do not lie in `old` are copied.
     pub fn quote(old: &[u8], bytes: &[u8]) -> Self {
-        if bytes.len() < LEAST_QUOTED {
+        if bytes.len() < LEAST_QUOTED || !old.as_ptr_range().contains(&bytes.as_ptr()) {
             return bytes.to_vec().into();
         }
         let start = bytes.as_ptr().addr() - old.as_ptr().addr();
@@ -52,11 +52,19 @@ impl Content {
         }
     }
 
-    pub fn write(&self, old: &[u8], output: &mut dyn Write) -> io::Result<()> {
-        self.parts.iter().try_for_each(|part| match part {
-            Part::New(bytes) => output.write_all(bytes),
-            Part::Old(range) => output.write_all(&old[range.clone()]),
+    fn slices<'a>(&'a self, old: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.parts.iter().map(|part| match part {
+            Part::New(bytes) => &bytes[..],
+            Part::Old(range) => &old[range.clone()],
         })
+    }
+
+    pub fn write(&self, old: &[u8], output: &mut dyn Write) -> io::Result<()> {
+        self.slices(old).try_for_each(|bytes| output.write_all(bytes))
+    }
+
+    pub fn to_vec(&self, old: &[u8]) -> Vec<u8> {
+        self.slices(old).flatten().copied().collect()
     }
 }
 

@@ -4,9 +4,16 @@ use std::fmt::{self, Write};
 
 use crate::{Format, Ram, Report};
 
-pub struct Header<'a> {
-    pub report: &'a Report,
-    pub prefix: &'a str,
+impl Report {
+    /// See [`ModelPlan::c_header`](crate::ModelPlan::c_header).
+    pub fn c_header(&self, prefix: &str) -> String {
+        Header { report: self, prefix }.to_string()
+    }
+}
+
+struct Header<'a> {
+    report: &'a Report,
+    prefix: &'a str,
 }
 
 impl fmt::Display for Header<'_> {

@@ -5,44 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::Result;
-use crate::{Error, Fitted, ModelPlan, Options, Tradeoff, fit, onnx, tflite};
+use crate::{Error, Format, onnx, tflite};
 
 /// Protocol buffers end at 2 GiB, and a TFLite file's own offsets at 4 GiB.
 const MAX_FILE_BYTES: u64 = 1 << 32;
-const MAX_ALIGNMENT: u64 = 1 << 30;
 /// Enough bytes to tell the formats apart.
 const SIGNATURE_BYTES: u64 = 8;
-
-/// The kinds of model file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Format {
-    /// ONNX's protocol buffer.
-    Onnx,
-    /// TFLite's flatbuffer.
-    Tflite,
-}
-
-impl Format {
-    fn of(bytes: &[u8]) -> Result<Self> {
-        if tflite::has_signature(bytes) {
-            Ok(Self::Tflite)
-        } else if bytes.get(4..8) == Some(b"ORTM") {
-            Err(Error::bad_input(
-                "this is ONNX Runtime's own .ort format; plan the .onnx file that it came from",
-            ))
-        } else if onnx::has_signature(bytes) {
-            Ok(Self::Onnx)
-        } else if bytes.starts_with(b"version ") {
-            Err(Error::bad_input("this looks like a Git LFS pointer, not a model; run `git lfs pull`"))
-        } else if bytes.len() < SIGNATURE_BYTES as usize {
-            Err(Error::damaged(format_args!("it has only {} bytes", bytes.len())))
-        } else {
-            Err(Error::bad_input("this is neither an ONNX nor a TFLite model"))
-        }
-    }
-}
 
 /// A model file of at most 4 GiB. Cloning it copies nothing.
 #[derive(Clone)]
@@ -68,7 +36,7 @@ impl Model {
     fn read(file: File) -> Result<Self> {
         let mut start = Vec::new();
         (&file).take(SIGNATURE_BYTES).read_to_end(&mut start).map_err(Error::io)?;
-        let (format, length) = (Format::of(&start)?, file.metadata().map_err(Error::io)?.len());
+        let (format, length) = (format_of(&start)?, file.metadata().map_err(Error::io)?.len());
         check_length(length)?;
         // A pipe cannot be rewound, and is read whole.
         if format == Format::Onnx && (&file).rewind().is_ok() {
@@ -91,7 +59,7 @@ impl Model {
     /// If it is too large, or in neither format.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         check_length(bytes.len() as u64)?;
-        Ok(Self { format: Format::of(&bytes)?, bytes: bytes.into(), unread: None, path: None })
+        Ok(Self { format: format_of(&bytes)?, bytes: bytes.into(), unread: None, path: None })
     }
 
     /// The file's format.
@@ -108,20 +76,6 @@ impl Model {
         [path.clone()].into_iter().chain(weights).collect()
     }
 
-    /// Fails where [`Fitted::copy_weights`] would, and writes nothing.
-    #[doc(hidden)]
-    pub fn check_weights(&self, output: &Path) -> Result<()> {
-        fit::weights::copies(self, output).map(drop)
-    }
-
-    /// As [`Fitted::copy_weights`], for a form of this model that is to be written at `output`.
-    ///
-    /// # Errors
-    /// Likewise.
-    pub fn copy_weights(&self, output: impl AsRef<Path>) -> Result<()> {
-        fit::weights::copy(self, output.as_ref())
-    }
-
     /// Whether it is more than a file that begins as a model does.
     #[doc(hidden)]
     pub fn is_well_formed(&self) -> bool {
@@ -136,70 +90,6 @@ impl Model {
         }
     }
 
-    /// Finds every tensor's size and lifetime, and places it in one arena.
-    ///
-    /// For a TFLite model, the planner's capacity bounds the interpreter's
-    /// [whole arena](ModelPlan::whole_arena) for the file that [`ModelPlan::embed`] gives.
-    ///
-    /// # Errors
-    /// If the model is damaged, a size is unknown, or it is not known to fit the planner's capacity.
-    pub fn plan(&self, options: &Options) -> Result<ModelPlan> {
-        options.check(self.format)?;
-        let mut options = options.clone();
-        let capacity = if self.format == Format::Tflite { options.planner.take_capacity() } else { None };
-        let plan = self.search(&options)?;
-        if let Some(capacity) = capacity {
-            // A plan that cannot be embedded leaves the model as it is.
-            plan.check_capacity(&plan.whole_arena(plan.embed().ok().as_ref())?, capacity)?;
-        }
-        Ok(plan)
-    }
-
-    fn search(&self, options: &Options) -> Result<ModelPlan> {
-        let (graph, usual_alignment) = match self.format {
-            Format::Onnx => {
-                (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)
-            }
-            Format::Tflite => (tflite::read_with(&self.bytes, options)?, tflite::ALIGNMENT),
-        };
-        let alignment = options.alignment.unwrap_or(usual_alignment);
-        if !(1..=MAX_ALIGNMENT).contains(&alignment) {
-            return Err(Error::bad_input(format!(
-                "the alignment must be from 1 to {MAX_ALIGNMENT}, not {alignment}"
-            )));
-        }
-        ModelPlan::new(self.clone(), graph, alignment, options)
-    }
-
-    /// Rewrites the model to run in `ram` bytes with the least extra work, by running parts of it in
-    /// pieces. For TFLite that is the interpreter's whole arena, and for ONNX the activations.
-    ///
-    /// Of the options, it uses the sizes and values, the target, and [`unrolled`](Options::unrolled).
-    /// With no target, a TFLite model fits on each.
-    ///
-    /// ```no_run
-    /// use tenure_model::{Model, Options, Target};
-    ///
-    /// let fitted = Model::open("detector.tflite")?.fit(256 << 10, &Options::new().target(Target::CortexM4))?;
-    /// println!("the arena is {} bytes", fitted.report().ram_bytes);
-    /// fitted.write_to(std::fs::File::create("fitted.tflite")?)?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the model is damaged, a size is unknown, or it [does not fit](crate::ErrorKind::DoesNotFit).
-    pub fn fit(&self, ram: u64, options: &Options) -> Result<Fitted> {
-        Fitted::new(self, ram, options)
-    }
-
-    /// Sizes that [`fit`](Self::fit) can reach, with their costs, from the model unsplit to the smallest.
-    ///
-    /// # Errors
-    /// If the model is damaged, or a size is unknown.
-    pub fn tradeoffs(&self, options: &Options) -> Result<Vec<Tradeoff>> {
-        fit::tradeoffs(self, options)
-    }
-
     /// The model with all of its file's bytes.
     pub(crate) fn whole(&self) -> Result<Self> {
         let Some(file) = &self.unread else { return Ok(self.clone()) };
@@ -212,6 +102,22 @@ impl Model {
         copy.try_reserve_exact(self.bytes.len()).map_err(Error::io)?;
         copy.extend_from_slice(&self.bytes);
         Ok(copy)
+    }
+}
+
+fn format_of(bytes: &[u8]) -> Result<Format> {
+    if tflite::has_signature(bytes) {
+        Ok(Format::Tflite)
+    } else if bytes.get(4..8) == Some(b"ORTM") {
+        Err(Error::bad_input("this is ONNX Runtime's own .ort format; plan the .onnx file that it came from"))
+    } else if onnx::has_signature(bytes) {
+        Ok(Format::Onnx)
+    } else if bytes.starts_with(b"version ") {
+        Err(Error::bad_input("this looks like a Git LFS pointer, not a model; run `git lfs pull`"))
+    } else if bytes.len() < SIGNATURE_BYTES as usize {
+        Err(Error::damaged(format_args!("it has only {} bytes", bytes.len())))
+    } else {
+        Err(Error::bad_input("this is neither an ONNX nor a TFLite model"))
     }
 }
 

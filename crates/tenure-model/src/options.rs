@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use tenure_plan::Planner;
 
@@ -47,6 +48,8 @@ pub struct Options {
     pub(crate) target: Option<Target>,
     pub(crate) reorder: bool,
     pub(crate) unrolled: bool,
+    pub(crate) python: Option<PathBuf>,
+    pub(crate) forced: Option<usize>,
     pub(crate) planner: Planner,
 }
 
@@ -124,6 +127,22 @@ impl Options {
     /// That suits older interpreters, but each copy has records of its own, so it saves less.
     pub fn unrolled(mut self, unrolled: bool) -> Self {
         self.unrolled = unrolled;
+        self
+    }
+
+    /// Makes [`fit`](crate::Model::fit) run an ONNX model and its result with this Python, if that has ONNX
+    /// Runtime. It then compares their outputs, and states the memory that it measured.
+    /// [`tradeoffs`](crate::Model::tradeoffs) then runs the first size and the last.
+    pub fn check_with(mut self, python: impl Into<PathBuf>) -> Self {
+        self.python = Some(python.into());
+        self
+    }
+
+    /// For tests: makes `fit` take an ONNX model's rewriting of this number, from the one with the fewest live
+    /// bytes, whatever the session needs. A small graph gains nothing from a split, but shows its faults.
+    #[doc(hidden)]
+    pub fn forced(mut self, number: Option<usize>) -> Self {
+        self.forced = number;
         self
     }
 

@@ -5,8 +5,10 @@ use tenure_plan::{Plan, Planner, Problem};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::planning::{self, Layout, Schedule};
-use crate::tflite::{Embedding, PresentPlan};
+use crate::tflite::{Embedded, Embedding, PresentPlan};
 use crate::{Error, Format, Model, Options, Ram, Report, Stage, onnx, tflite};
+
+const MAX_ALIGNMENT: u64 = 1 << 30;
 
 /// Offsets for a model's tensors, and the ways to hand them to a runtime.
 #[derive(Clone, Debug)]
@@ -22,22 +24,45 @@ pub struct ModelPlan {
 impl std::panic::UnwindSafe for ModelPlan {}
 impl std::panic::RefUnwindSafe for ModelPlan {}
 
-/// The result of [`ModelPlan::embed`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Embedded {
-    /// The file to write.
-    pub model: Vec<u8>,
-    /// False if it is the original, because a plan would not help or would do harm.
-    pub changed: bool,
-    /// What the plan gains in TFLite Micro, or why it was left out.
-    pub explanation: String,
-    /// With a target: the whole arena for this file.
-    pub ram: Option<Ram>,
+impl Model {
+    /// Finds every tensor's size and lifetime, and places it in one arena.
+    ///
+    /// For a TFLite model, the planner's capacity bounds the interpreter's
+    /// [whole arena](ModelPlan::whole_arena) for the file that [`ModelPlan::embed`] gives.
+    ///
+    /// # Errors
+    /// If the model is damaged, a size is unknown, or it is not known to fit the planner's capacity.
+    pub fn plan(&self, options: &Options) -> Result<ModelPlan> {
+        options.check(self.format())?;
+        let mut options = options.clone();
+        let capacity = if self.format() == Format::Tflite { options.planner.take_capacity() } else { None };
+        let plan = self.search(&options)?;
+        if let Some(capacity) = capacity {
+            // A plan that cannot be embedded leaves the model as it is.
+            plan.check_capacity(&plan.whole_arena(plan.embed().ok().as_ref())?, capacity)?;
+        }
+        Ok(plan)
+    }
+
+    fn search(&self, options: &Options) -> Result<ModelPlan> {
+        let (graph, usual_alignment) = match self.format() {
+            Format::Onnx => {
+                (onnx::leave_outside(onnx::read(&self.bytes, options)?, &options.outside)?, onnx::ALIGNMENT)
+            }
+            Format::Tflite => (tflite::read_with(&self.bytes, options)?, tflite::ALIGNMENT),
+        };
+        let alignment = options.alignment.unwrap_or(usual_alignment);
+        if !(1..=MAX_ALIGNMENT).contains(&alignment) {
+            return Err(Error::bad_input(format!(
+                "the alignment must be from 1 to {MAX_ALIGNMENT}, not {alignment}"
+            )));
+        }
+        ModelPlan::new(self.clone(), graph, alignment, options)
+    }
 }
 
 impl ModelPlan {
-    pub(crate) fn new(model: Model, graph: Graph, alignment: u64, options: &Options) -> Result<Self> {
+    fn new(model: Model, graph: Graph, alignment: u64, options: &Options) -> Result<Self> {
         let stored = Schedule::of(planning::feedback::guard(graph, options))?;
         let present = if model.format() == Format::Tflite { PresentPlan::of(&model.bytes)? } else { None };
         let (layout, lower_bound, stages) = match &present {

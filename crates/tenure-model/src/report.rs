@@ -5,9 +5,8 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::graph::{Storage, TensorId};
-use crate::header::Header;
 use crate::planning::{Layout, Schedule};
-use crate::{Format, Ram};
+use crate::{Format, Ram, Stage};
 
 /// A plan's figures and offsets. Serialised, it is the output of `tenure plan --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -45,17 +44,6 @@ pub struct Report {
     pub tensors: Vec<PlacedTensor>,
     /// The other graphs, whose tensors lie in the same arena.
     pub subgraphs: Vec<SubgraphReport>,
-}
-
-/// The arena once one more technique is used.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Stage {
-    /// `packing`, `views`, `in-place`, `concatenation`, `overlap` or `order`. A model that depends on the plan
-    /// that it has gets the one stage `its own plan`.
-    pub name: &'static str,
-    /// The smallest arena found with this technique and those before it.
-    pub arena_bytes: u64,
 }
 
 /// The step at which the most bytes are in use.
@@ -103,11 +91,6 @@ pub struct SubgraphReport {
 }
 
 impl Report {
-    /// See [`ModelPlan::c_header`](crate::ModelPlan::c_header).
-    pub fn c_header(&self, prefix: &str) -> String {
-        Header { report: self, prefix }.to_string()
-    }
-
     pub(crate) fn new(format: Format, layout: &Layout, lower_bound: u64, stages: Vec<Stage>) -> Self {
         let Schedule { graph, timeline } = &*layout.schedule;
         let offsets = layout.offsets();

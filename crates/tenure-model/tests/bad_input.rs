@@ -235,7 +235,7 @@ fn damaged_models_that_are_worth_fitting() {
 
     let convolve = |from, to| onnx::node("Conv", from, to, &[onnx::ints("pads", &[1; 4])]);
     let filter = onnx::model(&[
-        onnx::input("image", &[1, 1, 64, 48]),
+        onnx::input("image", &[1, 1, 640, 480]),
         onnx::input("out", &[32, 1, 3, 3]),
         onnx::input("in", &[1, 32, 3, 3]),
         convolve("image,out", "wide"),

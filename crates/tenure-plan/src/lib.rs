@@ -24,11 +24,13 @@ mod error;
 mod lifetimes;
 mod planner;
 mod problem;
+mod progress;
 mod solve;
 mod verify;
 
 pub use error::{Error, ErrorKind};
 pub use lifetimes::{Block, Layout, Lifetimes, Location, Role, Tensor, Totals};
-pub use planner::{Planner, Progress, does_not_fit};
+pub use planner::{Planner, does_not_fit};
 pub use problem::{Buffer, Gap, Overlap, Problem, Usage};
+pub use progress::Progress;
 pub use verify::Plan;

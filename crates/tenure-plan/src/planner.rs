@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crate::solve::{self, Instance, Limits};
-use crate::{Error, ErrorKind, Plan, Problem, verify};
+use crate::{Error, ErrorKind, Plan, Problem, Progress, verify};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -25,16 +25,6 @@ pub struct Planner {
     threads: Option<NonZero<usize>>,
     stop: Option<Arc<AtomicBool>>,
     on_progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
-}
-
-/// Where a search stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The size of the best plan so far.
-    pub arena_bytes: u64,
-    /// No plan is smaller than this.
-    pub lower_bound: u64,
 }
 
 impl Planner {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tenure_model::Fitted;
+use tenure_model::{Fitted, Options};
 
 use crate::arguments::Size;
 use crate::source::{Dims, Shapes, Source, Values, open, options, raise, warn};
@@ -16,7 +16,7 @@ pub struct FittedModel(Fitted);
 
 #[pymethods]
 impl FittedModel {
-    /// TFLite Micro's whole arena, or the activations that ONNX Runtime is predicted to hold.
+    /// TFLite Micro's whole arena, or ONNX Runtime's whole session.
     #[getter]
     fn ram_bytes(&self) -> u64 {
         self.0.report().ram_bytes
@@ -32,6 +32,12 @@ impl FittedModel {
     #[getter]
     fn time_ratio(&self) -> f64 {
         self.0.report().time_ratio
+    }
+
+    /// Whether `ram_bytes` was measured in ONNX Runtime, and not predicted.
+    #[getter]
+    fn measured(&self) -> bool {
+        self.0.report().session.is_some_and(|session| session.is_measured)
     }
 
     /// False if the model fitted as it was.
@@ -81,9 +87,10 @@ impl Tradeoff {
 
 /// Rewrite an ONNX or TFLite model to run in `ram`, with the same outputs and the least extra work.
 ///
-/// If it cannot, `NoPlanError.least_bytes` is the least that was found.
+/// Where ONNX Runtime is installed, it runs an ONNX model and its result, unless `check` is false.
+/// If the model does not fit, `NoPlanError.least_bytes` is the least that was found.
 #[pyfunction]
-#[pyo3(signature = (model, ram, *, dims = None, shapes = None, values = None, target = None, unrolled = false))]
+#[pyo3(signature = (model, ram, *, dims = None, shapes = None, values = None, target = None, unrolled = false, check = true))]
 #[allow(clippy::too_many_arguments)]
 pub fn fit_model(
     py: Python<'_>,
@@ -94,8 +101,10 @@ pub fn fit_model(
     values: Values,
     target: Option<&str>,
     unrolled: bool,
+    check: bool,
 ) -> PyResult<FittedModel> {
-    let (options, model) = (options(py, dims, shapes, values, target)?.unrolled(unrolled), open(py, model)?);
+    let options = checked(py, options(py, dims, shapes, values, target)?.unrolled(unrolled), check)?;
+    let model = open(py, model)?;
     let fitted = py.detach(|| model.fit(ram.0 as u64, &options)).map_err(|error| raise(py, error))?;
     warn(py, &fitted.report().warnings)?;
     Ok(FittedModel(fitted))
@@ -103,7 +112,8 @@ pub fn fit_model(
 
 /// Sizes that `fit_model` can reach, from the model unsplit to the smallest.
 #[pyfunction]
-#[pyo3(signature = (model, *, dims = None, shapes = None, values = None, target = None, unrolled = false))]
+#[pyo3(signature = (model, *, dims = None, shapes = None, values = None, target = None, unrolled = false, check = true))]
+#[allow(clippy::too_many_arguments)]
 pub fn model_tradeoffs(
     py: Python<'_>,
     model: Source<'_>,
@@ -112,8 +122,10 @@ pub fn model_tradeoffs(
     values: Values,
     target: Option<&str>,
     unrolled: bool,
+    check: bool,
 ) -> PyResult<Vec<Tradeoff>> {
-    let (options, model) = (options(py, dims, shapes, values, target)?.unrolled(unrolled), open(py, model)?);
+    let options = checked(py, options(py, dims, shapes, values, target)?.unrolled(unrolled), check)?;
+    let model = open(py, model)?;
     let found = py.detach(|| model.tradeoffs(&options)).map_err(|error| raise(py, error))?;
     let convert = |tenure_model::Tradeoff { ram_bytes, multiplications, time_ratio, .. }| Tradeoff {
         ram_bytes,
@@ -121,4 +133,9 @@ pub fn model_tradeoffs(
         time_ratio,
     };
     Ok(found.into_iter().map(convert).collect())
+}
+
+fn checked(py: Python<'_>, options: Options, check: bool) -> PyResult<Options> {
+    let python: Option<PathBuf> = py.import("sys")?.getattr("executable")?.extract()?;
+    Ok(python.filter(|_| check).into_iter().fold(options, Options::check_with))
 }

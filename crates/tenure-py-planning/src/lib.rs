@@ -15,8 +15,10 @@ mod source;
 #[pyo3::pymodule]
 mod _planning {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
+    use tenure_cli::{Installation, Preload};
 
     #[pymodule_export]
     use crate::fit::{FittedModel, Tradeoff, fit_model, model_tradeoffs};
@@ -25,10 +27,13 @@ mod _planning {
     #[pymodule_export]
     use crate::plan::{Lifetime, NoPlanError, Plan, plan};
     #[pymodule_export]
-    use crate::report::Report;
+    use crate::report::{Report, parse_size};
 
     #[pyfunction]
-    fn run_command(py: Python<'_>, itself: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| tenure_cli::run(&itself, arguments))
+    fn run_command(py: Python<'_>, itself: Vec<OsString>, preload: PathBuf, arguments: Vec<OsString>) -> u8 {
+        let python = itself.first().map(PathBuf::from).unwrap_or_default();
+        py.detach(|| {
+            tenure_cli::run(&Installation { itself, preload: Preload::File(preload), python }, arguments)
+        })
     }
 }

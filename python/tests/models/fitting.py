@@ -16,8 +16,13 @@ def run_fit(model, *flags):
         return result, out.read_bytes() if out.exists() else None
 
 
+def forced(model, number, *flags):
+    """One of an ONNX model's rewritings, from 0 for the smallest pieces, even if it saves nothing."""
+    return fit(model, 1 << 40, f"--forced={number}", *flags)
+
+
 def fit(model, ram, *flags):
-    result, content = run_fit(model, "--ram", ram, "--json", *flags)
+    result, content = run_fit(model, "--ram", ram, "--json", "--no-check", *flags)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["ram_bytes"] <= ram
@@ -27,7 +32,7 @@ def fit(model, ram, *flags):
 
 def sizes(model, *flags):
     """What the model can be fitted in, from unsplit to smallest."""
-    result, _ = run_fit(model, "--json", *flags)
+    result, _ = run_fit(model, "--json", "--no-check", *flags)
     assert result.returncode == 0, result.stderr
     return [tradeoff["ram_bytes"] for tradeoff in json.loads(result.stdout)["tradeoffs"]]
 

@@ -5,7 +5,6 @@ As a program it tries many: `python onnx_graphs.py FIRST_SEED COUNT`.
 
 import collections
 import faulthandler
-import json
 import math
 import multiprocessing
 import random
@@ -15,18 +14,19 @@ import numpy as np
 import onnx
 import onnx_layers as layers
 import onnxruntime
-from fitting import fit, run_fit
+from fitting import forced, run_fit
 from onnx import TensorProto, helper
 from onnx_networks import Builder
 
 OPSETS = range(11, 28)
 MOST_GROWTH = 16
+FLOAT8 = TensorProto.FLOAT8E4M3FN
 
 
 class Graph(Builder):
     """In an *exact* graph every value is a small whole number, so that any operator gives equal bits."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, choices):
         super().__init__(seed, random.Random(seed).choice(OPSETS))
         self.sides, self.is_exact, self.width = (
             self.pick(1, 1, 2, 2, 2, 3),
@@ -36,7 +36,7 @@ class Graph(Builder):
         self.real = TensorProto.FLOAT16 if self.is_exact and self.chance(0.2) else TensorProto.FLOAT
         self.dtype = helper.tensor_dtype_to_np_dtype(self.real)
         self.rank, self.side_axes = self.sides + 2, list(range(2, self.sides + 2))
-        self.growth, self.is_quadratic, self.outputs, self.overrides = 1, False, {}, {}
+        self.growth, self.is_quadratic, self.outputs, self.overrides, self.bounds = 1, False, {}, {}, {}
         usual = {1: (24, 48, 64, 97, 200), 2: (16, 24, 31, 36), 3: (9, 12)}[self.sides]
         self.fitted = {"n": self.pick(1, 1, 2, 4)} | {
             f"s{side}": self.pick(*usual) for side in range(self.sides)
@@ -50,7 +50,7 @@ class Graph(Builder):
             x = layers.another_input(self, x)
         self.earlier = [x]
         for _ in range(self.rng.randint(1, 5)):
-            x = self.pick(*layers.LAYERS)(self, x)
+            x = self.pick(*choices)(self, x)
             x = self.clipped(x) if self.is_exact else x
             self.earlier.append(x)
             if self.chance(0.1):
@@ -131,7 +131,8 @@ class Graph(Builder):
 
     def flags(self):
         used = {dim.dim_param for it in self.inputs for dim in it.type.tensor_type.shape.dim}
-        return [f"--dim={name}={size}" for name, size in self.fitted.items() if name in used]
+        dims = [f"--dim={name}={size}" for name, size in self.fitted.items() if name in used]
+        return dims + [f"--shape={name}={size}" for name, size in self.bounds.items()]
 
     def runs(self):
         """Inputs at the fitted size, at 1, far below and above it, and with single axes changed."""
@@ -198,35 +199,38 @@ def outputs(session, runs):
     return found
 
 
-def compare(seed):
+def compare(seed, choices=layers.LAYERS):
     """Fails if the fitted model differs from the original. Otherwise it says how far it came."""
-    graph = Graph(seed)
+    graph = Graph(seed, choices)
     model, runs = graph.model(), list(graph.runs())
     try:
         original = session(model.SerializeToString())
     except Exception:
         return "invalid"
+    if model.ir_version == 3 and any(
+        it.type.tensor_type.elem_type == FLOAT8 for it in model.graph.value_info
+    ):
+        return "invalid"
     expected = outputs(original, runs)
     if expected[0] is None:
         return "invalid"
-    result, _ = run_fit(model, "--json", *graph.flags())
+    result, _ = run_fit(model, "--json", "--no-check", *graph.flags())
     if result.returncode == 2 and ("fails on inputs" in result.stderr or "--shape" in result.stderr):
         return "refused"
     assert result.returncode == 0, result.stderr
-    sizes = [tradeoff["ram_bytes"] for tradeoff in json.loads(result.stdout)["tradeoffs"]][1:]
-    if not sizes:
-        return "whole"
     legal = [at for at, values in enumerate(expected) if values is not None]
-    for ram in {sizes[-1], graph.pick(*sizes)}:
-        content, _ = fit(model, ram, *graph.flags())
+    is_split = False
+    for number in graph.rng.randrange(8), graph.rng.randrange(1000):
+        content, report = forced(model, number, *graph.flags())
+        is_split |= bool(report["splits"])
         onnx.checker.check_model(content)
         for at, found in zip(legal, outputs(session(content), [runs[at] for at in legal]), strict=True):
-            label = f"--ram {ram} on { {name: value.shape for name, value in runs[at].items()} }"
+            label = f"--forced {number} on { {name: value.shape for name, value in runs[at].items()} }"
             assert found is not None, f"it fails with {label}"
             for new, old in zip(found, expected[at], strict=True):
                 error = 0 if graph.is_exact else 1e-4 * max(np.abs(old).max(initial=0), 0.1)
                 np.testing.assert_allclose(new, old, rtol=0, atol=error, strict=True, err_msg=label)
-    return "split"
+    return "split" if is_split else "whole"
 
 
 if __name__ == "__main__":
@@ -234,7 +238,7 @@ if __name__ == "__main__":
     outcomes = collections.Counter()
     for seed in range(first, first + count):
         try:
-            outcomes[compare(seed)] += 1
+            outcomes[compare(seed, layers.LAYERS if seed % 4 else layers.WHOLE_TENSOR_LAYERS)] += 1
         except Exception as error:
             outcomes["wrong"] += 1
             print(f"seed {seed}:", " ".join(str(error).split())[:300], flush=True)

@@ -345,8 +345,54 @@ def branch(g, x):
     return g("If", is_short, then_branch=graph("Neg"), else_branch=graph("Abs"))
 
 
+def excite(g, x):
+    """Scales each channel by its average, as squeeze-and-excite does."""
+    if g.is_exact:
+        return skip(g, x)
+    x = g("Relu", g.mixed(g.mixed(x, g.width, 2), 2, g.width)) if g.chance(0.7) else x
+    mean = g("GlobalAveragePool", x) if g.chance(0.5) else g.with_axes("ReduceMean", x, g.side_axes, since=18)
+    return g("Mul", x, g("Sigmoid", g.mixed(mean, g.width, g.width)))
+
+
+def group_norm(g, x):
+    if g.is_exact:
+        return convolution(g, x)
+    x = convolution(g, g.mixed(g.mixed(x, g.width, 2), 2, g.width)) if g.chance(0.7) else x
+    groups, way = g.pick(1, 2, g.width), g.rng.randrange(3)
+    if way == 0 and g.opset >= 21:
+        gains = g.filters(g.width), g.filters(g.width)
+        return g("GroupNormalization", x, *gains, num_groups=groups, epsilon=0.5)
+    if way == 1:
+        return g("InstanceNormalization", x, g.filters(g.width), g.filters(g.width), epsilon=0.5)
+    grouped = g("Reshape", x, g.constant([0, groups, -1]))
+    grouped = g("InstanceNormalization", grouped, g.filters(groups), g.filters(groups), epsilon=0.5)
+    return g("Reshape", grouped, g("Shape", x))
+
+
+def by_data(g, x):
+    """The first input's contents decide the length of the last axis."""
+    largest = g("ReduceMax", g("Abs", g.cast("x", TensorProto.FLOAT)), keepdims=0)
+    few = g("Mod", g.cast(g("Mul", largest, g.singles(100)), TensorProto.INT64), g.constant(9))
+    size = g("Gather", g("Shape", x), g.constant(-1))
+    if g.chance(0.5):
+        places = g("Range", g.constant(0), g("Add", few, g.constant(40)), g.constant(1))
+        g.bounds[places] = 48
+        return g("Gather", x, g("Mod", places, size), axis=-1)
+    chosen = g("Greater", g("Mod", g("Range", g.constant(0), size, g.constant(1)), g.constant(11)), few)
+    return g("Gather", x, g("Gather", g("NonZero", chosen), g.constant(0)), axis=-1)
+
+
 LAYERS = [
     *[convolution, pool, pad, resize, crop, skip, as_rows, across, other_type] * 3,
     *[transposed_convolution, pad_by_size, by_size, attention, rearrange, quantised, masked] * 2,
     *[in_groups, over_tokens, branch],
+]
+# For the rewritings that change operators, and for sizes that are known only as the model runs.
+WHOLE_TENSOR_LAYERS = [
+    *[excite, group_norm, by_data, resize] * 2,
+    convolution,
+    skip,
+    by_size,
+    masked,
+    as_rows,
 ]

@@ -8,7 +8,7 @@ import onnx
 import onnx_networks as networks
 import onnxruntime
 import pytest
-from fitting import all_splits, fit, run_fit, sizes
+from fitting import all_splits, fit, forced, run_fit, sizes
 from onnx_models import parse, random_feeds
 from tenure_command import plan, tenure
 
@@ -31,8 +31,8 @@ def run(model, feeds):
     return onnxruntime.InferenceSession(model, options).run(None, feeds)
 
 
-def check(model, ram, dims, *other_dims):
-    content, report = fit(model, ram, *flags(dims))
+def check(model, number, dims, *other_dims):
+    content, report = forced(model, number, *flags(dims))
     fitted = onnx.load_from_string(content)
     onnx.checker.check_model(fitted)
     assert (fitted.graph.input, fitted.graph.output) == (model.graph.input, model.graph.output)
@@ -47,9 +47,8 @@ def check(model, ram, dims, *other_dims):
 
 
 def check_at_random(seed, model, dims, *other_dims):
-    whole, *_, least = sizes(model, *flags(dims))
-    for ram in (least, random.Random(seed).randrange(least, whole)):
-        assert check(model, ram, dims, *other_dims)[1]["splits"]
+    assert check(model, seed % 4, dims, *other_dims)[1]["splits"]
+    check(model, random.Random(seed).randrange(1000), dims, *other_dims)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -82,9 +81,9 @@ def test_a_random_transformer_at_a_random_budget_and_other_sizes(seed):
 def test_attention_is_split_within_each_sample_of_a_batch():
     dims = {"batch": 4, "length": 256}
     model = networks.tokens(5)
-    whole, *_, least = sizes(model, *flags(dims))
-    _, report = check(model, least, dims, {"batch": 3, "length": 41})
-    assert least < whole / 16
+    _, report = check(model, 0, dims, {"batch": 3, "length": 41})
+    loads = report["operators"]
+    assert max(it["bytes"] for it in loads) < max(it["original_bytes"] for it in loads) / 12
     assert len(all_splits(report)) > len(report["splits"])
 
 
@@ -112,7 +111,7 @@ def test_an_operator_is_not_split_along_an_axis_that_it_works_across(operator):
             across = {operator}
             y = ReduceMax (across, one)
         }}""")
-    check(model, min(sizes(model)), {})
+    check(model, 0, {})
 
 
 def test_a_quantised_network_gives_the_same_outputs():
@@ -128,7 +127,7 @@ def test_a_quantised_network_gives_the_same_outputs():
         weights = b("DequantizeLinear", weights, b.constant(0.003, np.float32), b.constant(0, np.int8))
         x = b("Conv", rounded(x), weights, pads=[1] * 4)
     model = b.finish({rounded(x): 4})
-    assert check(model, sizes(model)[0] // 3, {})[1]["splits"]
+    assert check(model, 0, {})[1]["splits"]
 
 
 def graphs(graph):
@@ -142,7 +141,7 @@ def test_the_metadata_stays_and_no_weight_is_stored_twice():
     model = networks.images(2)
     onnx.helper.set_model_props(model, {"labels": "cat dog"})
     model.doc_string = "A network."
-    fitted, _ = check(model, min(sizes(model, *flags(IMAGE))), IMAGE)
+    fitted, _ = check(model, 0, IMAGE)
     assert (fitted.metadata_props, fitted.doc_string) == (model.metadata_props, model.doc_string)
 
     def weights(model):
@@ -155,22 +154,21 @@ def test_the_metadata_stays_and_no_weight_is_stored_twice():
 
 def test_a_fitted_model_can_be_planned_and_one_that_fits_is_not_rewritten():
     model = networks.images(2)
-    whole, *_, least = sizes(model, *flags(IMAGE))
-    assert fit(model, whole, *flags(IMAGE))[0] == model.SerializeToString()
-    fitted, _ = check(model, least, IMAGE)
-    assert plan(fitted, *flags(IMAGE))["arena_bytes"] < whole / 2
+    assert fit(model, sizes(model, *flags(IMAGE))[0], *flags(IMAGE))[0] == model.SerializeToString()
+    before, after = (plan(it, *flags(IMAGE))["arena_bytes"] for it in (model, check(model, 0, IMAGE)[0]))
+    assert after < before / 2
 
 
 def test_external_weights_follow_the_model_and_are_never_overwritten(tmp_path):
     model, feeds = networks.images(2), random_feeds(networks.images(2), IMAGE)
-    ram, expected = min(sizes(model, *flags(IMAGE))), run(model.SerializeToString(), feeds)
+    expected = run(model.SerializeToString(), feeds)
     source, elsewhere = tmp_path / "model.onnx", tmp_path / "elsewhere"
     onnx.save(model, source, save_as_external_data=True, location="weights.bin")
     weights = (tmp_path / "weights.bin").read_bytes()
     elsewhere.mkdir()
 
     def fit_to(out):
-        return tenure("fit", source, "--ram", ram, *flags(IMAGE), "-o", out)
+        return tenure("fit", source, "--ram=1GiB", "--forced=0", *flags(IMAGE), "-o", out)
 
     for out in (tmp_path / "beside.onnx", elsewhere / "first.onnx", elsewhere / "second.onnx"):
         assert fit_to(out).returncode == 0
@@ -183,9 +181,9 @@ def test_external_weights_follow_the_model_and_are_never_overwritten(tmp_path):
     assert (tmp_path / "weights.bin").read_bytes() == weights
 
 
-def test_a_budget_out_of_reach_gives_the_least_and_the_node():
+def test_a_budget_out_of_reach_gives_the_least_the_node_and_a_next_step():
     model = parse(
-        """g (float[64,1] x) => (float[1,1] y) <int64[2] size = {64, 64}> {
+        """g (float[4096,1] x) => (float[1,1] y) <int64[2] size = {4096, 4096}> {
             wide = Expand (x, size)
             [secret] mixed = mine.Mix (wide)
             y = ReduceSum (mixed)
@@ -193,15 +191,14 @@ def test_a_budget_out_of_reach_gives_the_least_and_the_node():
         domains=', "mine" : 1',
     )
     model.graph.value_info.append(
-        onnx.helper.make_tensor_value_info("mixed", onnx.TensorProto.FLOAT, [64, 64])
+        onnx.helper.make_tensor_value_info("mixed", onnx.TensorProto.FLOAT, [4096] * 2)
     )
-    result, content = run_fit(model, "--ram", "16KiB", "--json")
-    assert (result.returncode, content, json.loads(result.stdout)["least_bytes"]) == (
-        1,
-        None,
-        2 * 64 * 64 * 4,
-    )
+    result, content = run_fit(model, "--ram", "100MiB", "--json")
+    assert (result.returncode, content) == (1, None)
+    assert 128 << 20 < json.loads(result.stdout)["least_bytes"] < 170 << 20
     assert 'Mix "secret", which cannot be split' in result.stderr
+    assert "To go lower: run it under `tenure run --ram`" in result.stderr
+    assert "The loaded model alone is too large" in run_fit(model, "--ram", "1MiB")[0].stderr
 
 
 def test_an_old_opset_is_refused_with_the_remedy():
@@ -211,7 +208,16 @@ def test_an_old_opset_is_refused_with_the_remedy():
     assert "version_converter" in result.stderr
 
 
-def test_a_bias_that_several_loops_share_lies_in_each():
+def kernels(model, folder):
+    """The convolutions that the runtime makes of a model."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "optimised.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    nodes = (node for graph in graphs(onnx.load(folder / "optimised.onnx").graph) for node in graph.node)
+    return sorted((node.domain, node.op_type) for node in nodes if "Conv" in node.op_type)
+
+
+def test_convolutions_that_share_a_bias_keep_their_kernels(tmp_path):
     """ONNX Runtime gives its blocked layout only to a convolution whose own graph has the bias."""
     b = networks.Builder(0, 17)
     x, bias = b.input("x", [1, 4, 96, 96]), b.constant(np.ones(32), np.float32)
@@ -223,12 +229,9 @@ def test_a_bias_that_several_loops_share_lies_in_each():
         # It works across rows and columns, so it parts the loops.
         x = b("Softmax", b("Softmax", x, axis=2), axis=3)
     model = b.finish({x: 4})
-    fitted, report = check(model, 700_000, {})
-    bodies = [graph for graph in graphs(fitted.graph) if any(node.op_type == "Conv" for node in graph.node)]
-    assert len(bodies) == len(report["splits"]) == 2
-    for body in bodies:
-        first = next(node for node in body.node if node.op_type == "Conv")
-        assert first.input[2] in [it.name for it in body.initializer]
+    fitted, report = check(model, 0, {})
+    assert len(report["splits"]) >= 2
+    assert kernels(fitted, tmp_path) == kernels(model, tmp_path)
 
 
 def test_a_residual_network_with_fixed_sizes():
@@ -242,5 +245,5 @@ def test_a_residual_network_with_fixed_sizes():
     for _ in range(2):
         x = b("Add", x, convolve(b("Relu", convolve(x, 48, 6)), 6, 48))
     model = b.finish({b("Softmax", b("Softmax", x, axis=2), axis=3): 4})
-    for ram in sizes(model)[1:]:
-        check(model, ram, {})
+    for number in range(0, 60, 5):
+        check(model, number, {})

@@ -5,9 +5,10 @@ import collections
 import numpy as np
 import onnx
 import onnx_graphs
+import onnx_layers
 import onnx_networks as networks
 import pytest
-from fitting import fit, run_fit, sizes
+from fitting import forced, run_fit
 from onnx_models import parse, random_feeds
 from onnxruntime import quantization
 
@@ -20,9 +21,18 @@ def test_random_graphs_at_the_fitted_size_and_far_from_it(first):
     assert outcomes["split"] >= 10
 
 
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_random_graphs_with_statistics_and_lengths_that_data_decides(first):
+    seeds = range(first, first + 20)
+    outcomes = collections.Counter(onnx_graphs.compare(it, onnx_layers.WHOLE_TENSOR_LAYERS) for it in seeds)
+    assert outcomes["split"] >= 10
+
+
 @pytest.mark.parametrize(
     "seed",
     [
+        pytest.param(1154, id="a branch's result is smaller than the specification says"),
+        pytest.param(3373, id="a pool that only the blocked layout runs"),
         pytest.param(203, id="a reshaped piece of an empty batch"),
         pytest.param(2031, id="a pool drops its last window"),
         pytest.param(2233, id="an empty batch is reshaped and padded"),
@@ -58,12 +68,11 @@ def test_the_quantisers_models_give_identical_outputs(seed, tmp_path):
     model, flags = onnx.load(path), [f"--dim={name}={size}" for name, size in IMAGE.items()]
     runs = [random_feeds(model, dims) for dims in (IMAGE, {"batch": 2, "height": 41, "width": 150})]
     expected = onnx_graphs.outputs(onnx_graphs.session(path), runs)
-    _, *smaller = sizes(model, *flags)
-    if not smaller:
-        assert "could round Resize" in run_fit(model, "--ram", 1, *flags)[0].stderr
-    for ram in smaller[::-3]:
-        found = onnx_graphs.outputs(onnx_graphs.session(fit(model, ram, *flags)[0]), runs)
-        np.testing.assert_equal(found, expected)
+    for number in 0, 3, 22, 57:
+        content, report = forced(model, number, *flags)
+        if not report["changed"]:
+            assert "could round Resize" in run_fit(model, "--ram", 1, "--no-check", *flags)[0].stderr
+        np.testing.assert_equal(onnx_graphs.outputs(onnx_graphs.session(content), runs), expected)
 
 
 def declared(graph, opset=19):
@@ -80,10 +89,6 @@ def noise(*shape):
 
 def tokens(*lengths):
     return [{"x": noise(1, length, 4)} for length in lengths]
-
-
-def least(model, *flags):
-    return fit(model, min(sizes(model, *flags)), *flags)
 
 
 TOKENS, IMAGES = "(float[1,t,4] x) => (float[?,?,?] y)", "(float[1,2,h,64] x) => (float[?,?,?,?] y)"
@@ -183,14 +188,21 @@ CASES = {
         )
         for factor in (3, 4)
     },
+    "a scale whose size depends on the precision": (
+        declared(f"""(float[1,1,200] x) => (float[?,?,?] y) <{NUMBERS}, float[3] by = {{1,1,1.3}}> {{
+            a = Conv(x, spread) b = Resize(a, , by) y = ReduceMax(b, one) }}"""),
+        [],
+        [{"x": noise(1, 1, 200)}],
+        False,
+    ),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_what_holds_only_for_some_sizes_or_attributes(case):
     model, flags, runs, is_split = CASES[case]
-    content, report = least(model, *flags)
-    assert report["changed"] or not is_split
+    content, report = forced(model, 0, *flags)
+    assert report["splits"] or not is_split
     original, fitted = (onnx_graphs.session(it) for it in (model.SerializeToString(), content))
     for feeds in runs:
         [expected], [found] = original.run(None, feeds), fitted.run(None, feeds)
@@ -200,19 +212,9 @@ def test_what_holds_only_for_some_sizes_or_attributes(case):
 def test_an_attribute_or_an_input_of_a_later_opset_keeps_an_operator_whole():
     def is_split(tanh):
         model = declared(f"{TOKENS} {{ a = MatMul(x, up) r = {tanh} y = MatMul(r, down) }}")
-        return len(sizes(model, "--dim=t=150")) > 1
+        splits = forced(model, 0, "--dim=t=150")[1]["splits"]
+        return any(split["operators"] == 3 for split in splits)
 
     assert is_split("Tanh(a)")
     assert not is_split("Tanh <window = 3> (a)")
     assert not is_split("Tanh(a, x)")
-
-
-def test_the_pieces_stay_small_at_other_sizes():
-    """A loop that ran whole at every other size would give the right outputs too."""
-    model, dims = networks.tokens(5), ["--dim=batch=4", "--dim=length=256"]
-    fitted = onnx.load_from_string(least(model, *dims)[0])
-    loop = next(node for node in fitted.graph.node if node.op_type == "Loop")
-    fitted.graph.output.append(onnx.ValueInfoProto(name=loop.input[0]))
-    session = onnx_graphs.session(fitted.SerializeToString())
-    for batch, length in [(4, 256), (3, 255), (9, 17)]:
-        assert session.run(None, random_feeds(model, {"batch": batch, "length": length}))[-1] == batch

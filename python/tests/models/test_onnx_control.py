@@ -119,8 +119,8 @@ def test_no_declared_shape_stands_for_one_that_data_decides(text, flag):
 
 
 def test_fitting_goes_on_with_a_declared_shape():
-    model = parse("g (float[16] x) => (int64[1,3] y) { y = NonZero(x) }")
-    assert "declared shape [1, 3]" in fit(model, 1 << 20)[1]["warnings"][0]
+    model = parse("g (float[16] x) => (float[3] y) { y = Unique(x) }")
+    assert "declared shape [3]" in fit(model, 1 << 30)[1]["warnings"][0]
 
 
 def after_a_count(nodes):

@@ -85,9 +85,11 @@ def test_fitting_gives_what_the_command_gives(tmp_path):
     model = parse(
         "g (float[n,64] x) => (float[n,1] y) <int64[1] last = {1}> { a = Exp(x) y = ReduceSum(a, last) }"
     )
-    content, dims = model.SerializeToString(), {"n": 4096}
-    fitted = tenure.fit_model(content, "256KiB", dims=dims)
-    expected, report = fit(model, 256 << 10, "--dim=n=4096")
+    content, dims = model.SerializeToString(), {"n": 1 << 17}
+    fitted = tenure.fit_model(content, "56MiB", dims=dims, check=False)
+    expected, report = fit(model, 56 << 20, f"--dim=n={1 << 17}")
+    assert not fitted.measured
+    assert tenure.fit_model(content, "56MiB", dims=dims).measured
     assert (fitted.to_bytes(), fitted.ram_bytes, fitted.changed) == (expected, report["ram_bytes"], True)
     assert json.loads(fitted.to_json()).items() <= report.items()
     fitted.save(tmp_path / "fitted.onnx")
@@ -95,5 +97,5 @@ def test_fitting_gives_what_the_command_gives(tmp_path):
     with pytest.raises(OSError, match="C array"):
         fitted.save(tmp_path / "fitted.cc")
     with pytest.raises(tenure.NoPlanError) as raised:
-        tenure.fit_model(content, 1024, dims=dims)
-    assert raised.value.least_bytes == tenure.model_tradeoffs(content, dims=dims)[-1].ram_bytes
+        tenure.fit_model(content, 1024, dims=dims, check=False)
+    assert raised.value.least_bytes == tenure.model_tradeoffs(content, dims=dims, check=False)[-1].ram_bytes

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{MAX_LINE_BYTES, MAX_LINES};
+use super::limits::{MAX_LINE_BYTES, MAX_LINES};
 
 pub(super) struct Lines<'a> {
     input: BufReader<Box<dyn Read + 'a>>,

@@ -1,6 +1,7 @@
 //! CSV as people really save it: any common delimiter and line ending, a title above the
 //! header, blank rows, spaces, and headings in any letter case.
 
+mod limits;
 mod lines;
 mod number;
 
@@ -10,15 +11,11 @@ use std::path::Path;
 
 use csv::{Reader, ReaderBuilder, StringRecord, Terminator};
 
+pub use limits::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_LINES};
+
 use crate::{Error, quoted};
 use lines::Lines;
 
-/// The longest row.
-pub const MAX_LINE_BYTES: usize = 1 << 20;
-/// The most lines in a file.
-pub const MAX_LINES: u64 = 50_000_000;
-/// The largest file.
-pub const MAX_FILE_BYTES: u64 = 2 << 30;
 /// The header must be among this many first lines.
 const MAX_TITLE_LINES: u64 = 100;
 const DELIMITERS: [u8; 4] = *b",;\t|";

@@ -1,8 +1,11 @@
 //! Rewrites a model so that it needs less memory.
 
-mod choose;
+mod onnx;
+mod refusal;
 mod report;
-pub(crate) mod weights;
+mod tflite;
+mod trial;
+mod weights;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -11,8 +14,7 @@ pub use report::{FitReport, OperatorLoad, SplitReport, Tradeoff};
 
 use crate::content::Content;
 use crate::error::Result;
-use crate::splitting::{Division, Rewriter};
-use crate::{Error, ErrorKind, Format, Kernels, Model, Options, onnx, tflite};
+use crate::{Error, Format, Kernels, Model, Options};
 
 /// A model that runs in a given amount of memory. See [`Model::fit`].
 #[derive(Clone, Debug)]
@@ -23,9 +25,13 @@ pub struct Fitted {
 }
 
 impl Fitted {
-    pub(crate) fn new(model: &Model, ram: u64, options: &Options) -> Result<Self> {
+    fn new(model: &Model, ram: u64, options: &Options) -> Result<Self> {
         let model = model.whole()?;
-        let (content, report) = with_rewriter(&model, options, |rewriter| fit(rewriter, &model, ram))?;
+        check(&model, options)?;
+        let (content, report) = match model.format() {
+            Format::Onnx => onnx::fit(&model, ram, options)?,
+            Format::Tflite => tflite::fit(&model, ram, options)?,
+        };
         Ok(Self { original: model, content, report })
     }
 
@@ -58,62 +64,45 @@ impl Fitted {
     }
 }
 
-pub(crate) fn tradeoffs(model: &Model, options: &Options) -> Result<Vec<Tradeoff>> {
-    with_rewriter(model, options, |rewriter| {
-        let found = choose::tradeoffs(rewriter)?;
-        Ok(found.iter().map(|(division, bytes)| Tradeoff::new(rewriter, division, *bytes)).collect())
-    })
+impl Model {
+    /// Rewrites the model to run in `ram` bytes with the least extra work, by running parts of it in
+    /// pieces. For TFLite that is the interpreter's whole arena, and for ONNX the whole [`Session`](crate::Session).
+    ///
+    /// Of the options, it uses the sizes and values, the target, [`unrolled`](Options::unrolled) and
+    /// [`check_with`](Options::check_with). With no target, a TFLite model fits on each.
+    ///
+    /// ```no_run
+    /// use tenure_model::{Model, Options, Target};
+    ///
+    /// let fitted = Model::open("detector.tflite")?.fit(256 << 10, &Options::new().target(Target::CortexM4))?;
+    /// println!("the arena is {} bytes", fitted.report().ram_bytes);
+    /// fitted.write_to(std::fs::File::create("fitted.tflite")?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the model is damaged, a size is unknown, or it [does not fit](crate::ErrorKind::DoesNotFit).
+    pub fn fit(&self, ram: u64, options: &Options) -> Result<Fitted> {
+        Fitted::new(self, ram, options)
+    }
+
+    /// Sizes that [`fit`](Self::fit) can reach, with their costs, from the model unsplit to the smallest.
+    ///
+    /// # Errors
+    /// If the model is damaged, or a size is unknown.
+    pub fn tradeoffs(&self, options: &Options) -> Result<Vec<Tradeoff>> {
+        check(self, options)?;
+        match self.format() {
+            Format::Onnx => onnx::tradeoffs(self, options),
+            Format::Tflite => tflite::tradeoffs(self, options),
+        }
+    }
 }
 
-fn with_rewriter<T>(
-    model: &Model,
-    options: &Options,
-    work: impl FnOnce(&dyn Rewriter) -> Result<T>,
-) -> Result<T> {
+fn check(model: &Model, options: &Options) -> Result<()> {
     options.check(model.format())?;
-    if options.kernels != Kernels::Any {
-        return Err(Error::bad_input("a fitted model holds for any kernels, so none can be assumed"));
+    match options.kernels {
+        Kernels::Any => Ok(()),
+        _ => Err(Error::bad_input("a fitted model holds for any kernels, so none can be assumed")),
     }
-    match model.format() {
-        Format::Onnx => work(&onnx::Onnx::new(&model.bytes, &onnx::parse(&model.bytes)?, options)?),
-        Format::Tflite => work(&tflite::Tflite::new(model, options)?),
-    }
-}
-
-fn fit(rewriter: &dyn Rewriter, model: &Model, ram: u64) -> Result<(Content, FitReport)> {
-    let (graph, network, original) = (rewriter.graph(), rewriter.network(), rewriter.original()?);
-    let (whole, original_ram_bytes) = (Division::default(), original.ram_bytes);
-    let (division, result) = match original_ram_bytes <= ram || rewriter.obstacle().is_some() {
-        true => (whole.clone(), original),
-        false => choose::best(rewriter, ram)?,
-    };
-    if result.ram_bytes > ram {
-        let least_bytes = result.ram_bytes.min(original_ram_bytes);
-        let records =
-            result.ram.map(|ram| format!(", of which the interpreter's records are {}", ram.record_bytes));
-        let cause = rewriter.obstacle().map(|obstacle| format!("It is left alone, because {obstacle}"));
-        let cause = cause.or_else(|| report::bottleneck(rewriter, &division)).unwrap_or_default();
-        let message = format!(
-            "it does not fit in {ram} bytes; the least found is {least_bytes}{}. {cause}",
-            records.unwrap_or_default()
-        );
-        return Err(Error::new(ErrorKind::DoesNotFit { least_bytes }, message));
-    }
-    let [before, after] = [&whole, &division].map(|division| Tradeoff::new(rewriter, division, 0));
-    let report = FitReport {
-        format: model.format(),
-        ram_bytes: result.ram_bytes,
-        original_ram_bytes,
-        changed: result.changed,
-        multiplications: after.multiplications,
-        original_multiplications: before.multiplications,
-        time_ratio: after.time_ratio,
-        file_bytes: result.content.len(),
-        original_file_bytes: model.bytes.len() as u64,
-        splits: report::splits(graph, network, &division.entries(network)),
-        operators: report::operator_loads(rewriter, &division),
-        arena: result.ram,
-        warnings: graph.warnings.clone(),
-    };
-    Ok((result.content, report))
 }

@@ -2,11 +2,23 @@
 
 use serde::Serialize;
 
-use crate::graph::{Graph, Storage, TensorId};
-use crate::splitting::{Division, Entry, Network, Rewriter, Split};
-use crate::{Format, Ram};
+use crate::content::Content;
+use crate::graph::Graph;
+use crate::splitting::{Division, Entry, Network, Split};
+use crate::{Format, Model, Ram, Session};
 
-const LARGEST_NAMED: usize = 4;
+/// About how many sizes are offered.
+const TRADEOFFS: usize = 12;
+
+/// A form of a model, and how it is divided.
+#[derive(Clone, Copy)]
+pub(super) struct Divided<'a> {
+    pub graph: &'a Graph,
+    pub network: &'a Network,
+    pub division: &'a Division,
+    /// Of one run, in multiplications.
+    pub time: f64,
+}
 
 /// The figures of a [`Fitted`](crate::Fitted) model.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -14,8 +26,8 @@ const LARGEST_NAMED: usize = 4;
 pub struct FitReport {
     /// The file's format.
     pub format: Format,
-    /// For TFLite, the whole arena. For ONNX, the activations that ONNX Runtime is predicted to hold
-    /// at once, with the outputs and without the inputs. It is a lower bound if there are
+    /// For TFLite, the whole arena. For ONNX, the whole [`session`](Self::session).
+    /// It is a lower bound if there are
     /// [`unpriced`](Self::unpriced) operators.
     pub ram_bytes: u64,
     /// The same, for the model as it was, but with any float16 and sparse TFLite weights made plain.
@@ -28,6 +40,8 @@ pub struct FitReport {
     pub original_multiplications: u64,
     /// An estimate of the time for one run, as a multiple of the original's.
     pub time_ratio: f64,
+    /// The same as measured, if both models were run.
+    pub measured_time_ratio: Option<f64>,
     /// The size of the result, without external weights.
     pub file_bytes: u64,
     /// The same, for the model as it was.
@@ -38,11 +52,50 @@ pub struct FitReport {
     pub operators: Vec<OperatorLoad>,
     /// For TFLite, the parts of `ram_bytes` and the kernels to register.
     pub arena: Option<Ram>,
+    /// For ONNX, the parts of `ram_bytes`.
+    pub session: Option<Session>,
+    /// The same, for the model as it was.
+    pub original_session: Option<Session>,
+    /// Whether both models were run, and gave the same outputs.
+    pub outputs_compared: bool,
+    /// False if an ONNX result has operators that OpenVINO does not load.
+    pub portable: bool,
     /// What the result rests on, or where it may not hold.
     pub warnings: Vec<String>,
 }
 
 impl FitReport {
+    /// Each pair is of the original and the result.
+    pub(super) fn new(
+        model: &Model,
+        content: &Content,
+        [original, result]: [&Divided; 2],
+        bytes: [u64; 2],
+    ) -> Self {
+        let [before, after] = [original, result].map(|divided| Tradeoff::new(original, divided, 0));
+        let Divided { graph, network, division, .. } = *result;
+        Self {
+            format: model.format(),
+            ram_bytes: bytes[1],
+            original_ram_bytes: bytes[0],
+            changed: false,
+            multiplications: after.multiplications,
+            original_multiplications: before.multiplications,
+            time_ratio: after.time_ratio,
+            measured_time_ratio: None,
+            file_bytes: content.len(),
+            original_file_bytes: model.bytes.len() as u64,
+            splits: splits(graph, network, &division.entries(network)),
+            operators: operator_loads(result),
+            arena: None,
+            session: None,
+            original_session: None,
+            outputs_compared: false,
+            portable: true,
+            warnings: original.graph.warnings.clone(),
+        }
+    }
+
     /// As [`Ram::unpriced`]. With any, the model is not known to fit.
     pub fn unpriced(&self) -> &[String] {
         self.arena.as_ref().map_or(&[], |arena| &arena.unpriced)
@@ -100,28 +153,46 @@ pub struct Tradeoff {
     pub time_ratio: f64,
     /// How many parts run in pieces.
     pub splits: usize,
+    /// As in [`FitReport`].
+    pub portable: bool,
 }
 
 impl Tradeoff {
-    pub(super) fn new(rewriter: &dyn Rewriter, division: &Division, ram_bytes: u64) -> Self {
-        let network = rewriter.network();
+    pub(super) fn new(
+        original: &Divided,
+        &Divided { network, division, time, .. }: &Divided,
+        ram_bytes: u64,
+    ) -> Self {
         let multiplications = network.steps.iter().map(|step| step.multiplications).sum::<f64>();
         Self {
             ram_bytes,
-            unpriced: rewriter.unpriced().into(),
+            unpriced: Vec::new(),
             multiplications: (multiplications + division.cost.multiplications).round() as u64,
-            time_ratio: 1.0 + division.cost.time / network.time().max(1.0),
+            time_ratio: 1.0 + (time - original.time) / original.time.max(1.0),
             splits: division.stage_count(),
+            portable: true,
         }
     }
 }
 
-fn label(graph: &Graph, network: &Network, step: usize) -> String {
+/// Of items that shrink, the first, the `last` few, and others at even ratios between them.
+pub(super) fn spread<T>(items: Vec<T>, bytes: impl Fn(&T) -> u64, last: usize) -> Vec<T> {
+    let (count, size) = (items.len(), |item: &T| bytes(item) as f64);
+    let step = (size(&items[count - 1]) / size(&items[0])).powf(1.0 / TRADEOFFS as f64);
+    let mut found = Vec::new();
+    for (at, item) in items.into_iter().enumerate() {
+        if found.last().is_none_or(|before| size(&item) <= size(before) * step) || at + last >= count {
+            found.push(item);
+        }
+    }
+    found
+}
+
+pub(super) fn label(graph: &Graph, network: &Network, step: usize) -> String {
     graph.subgraphs[0].operators[network.steps[step].operator].label()
 }
 
-pub(super) fn operator_loads(rewriter: &dyn Rewriter, division: &Division) -> Vec<OperatorLoad> {
-    let (graph, network) = (rewriter.graph(), rewriter.network());
+fn operator_loads(&Divided { graph, network, division, .. }: &Divided) -> Vec<OperatorLoad> {
     let loads = division.loads(network).into_iter().zip(Division::default().loads(network)).enumerate();
     loads
         .map(|(step, (bytes, original_bytes))| OperatorLoad {
@@ -132,7 +203,7 @@ pub(super) fn operator_loads(rewriter: &dyn Rewriter, division: &Division) -> Ve
         .collect()
 }
 
-pub(super) fn splits(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec<SplitReport> {
+fn splits(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec<SplitReport> {
     let loads = Division::default().loads(network);
     let describe = |Split { stage, cuts, peak, inner }: &Split| {
         let steps: Vec<_> = stage.body.rules(network, 0).map(|(step, _)| step).collect();
@@ -150,33 +221,4 @@ pub(super) fn splits(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec
         }
     };
     entries.iter().filter_map(Entry::split).map(describe).collect()
-}
-
-/// Says which operator holds a division's peak, and with what.
-pub(super) fn bottleneck(rewriter: &dyn Rewriter, division: &Division) -> Option<String> {
-    let (graph, network) = (rewriter.graph(), rewriter.network());
-    let (step, _) = division.loads(network).into_iter().enumerate().rev().max_by_key(|&(_, load)| load)?;
-    let entries = division.entries(network);
-    let (range, place) =
-        match entries.iter().filter_map(Entry::split).find(|split| split.stage.range.contains(&step)) {
-            Some(Split { stage, .. }) => {
-                let [first, last] =
-                    [stage.range.start, stage.range.end - 1].map(|step| label(graph, network, step));
-                (stage.range.clone(), format!("{first} to {last}, which run in pieces"))
-            }
-            None if network.steps[step].rules.is_empty() => {
-                (step..step + 1, label(graph, network, step) + ", which cannot be split")
-            }
-            None => (step..step + 1, label(graph, network, step)),
-        };
-    let mut whole = network.live_around(range);
-    whole.retain(|&tensor| network.tensors[tensor].storage == Storage::Arena);
-    whole.sort_by_key(|&tensor| std::cmp::Reverse(graph.bytes(tensor)));
-    let describe = |&tensor: &TensorId| {
-        let index = graph.tensors[tensor].index.map(|index| format!("#{index} ")).unwrap_or_default();
-        format!("{index}{:?} ({} bytes)", graph.tensors[tensor].name, graph.bytes(tensor))
-    };
-    let mut names: Vec<_> = whole.iter().take(LARGEST_NAMED).map(describe).collect();
-    names.extend((whole.len() > LARGEST_NAMED).then(|| format!("and {} more", whole.len() - LARGEST_NAMED)));
-    Some(format!("The peak is at {place}. These must be whole there: {}", names.join(", ")))
 }

@@ -12,17 +12,30 @@ use crate::{Error, Model};
 /// Weights have no mark to be known by, so they replace nothing.
 const WEIGHTS: Kind = Kind { noun: "the model's weights", recognises: |_| Ok(false) };
 
-pub fn copy(model: &Model, output: &Path) -> Result<()> {
-    copies(model, output)?.into_iter().try_for_each(|(from, to)| {
-        fs::create_dir_all(to.with_file_name("")).map_err(|error| named(&to, &error))?;
-        let mut weights = File::open(&from).map_err(|error| named(&from, &error))?;
-        let copy = Output::companion(&to, WEIGHTS, &from).map_err(Error::io)?;
-        copy.write(|out| io::copy(&mut weights, out).map(drop)).map(drop).map_err(Error::io)
-    })
+impl Model {
+    /// Fails where [`Fitted::copy_weights`](crate::Fitted::copy_weights) would, and writes nothing.
+    #[doc(hidden)]
+    pub fn check_weights(&self, output: &Path) -> Result<()> {
+        copies(self, output).map(drop)
+    }
+
+    /// As [`Fitted::copy_weights`](crate::Fitted::copy_weights), for a form of this model that is to be
+    /// written at `output`.
+    ///
+    /// # Errors
+    /// Likewise.
+    pub fn copy_weights(&self, output: impl AsRef<Path>) -> Result<()> {
+        copies(self, output.as_ref())?.into_iter().try_for_each(|(from, to)| {
+            fs::create_dir_all(to.with_file_name("")).map_err(|error| named(&to, &error))?;
+            let mut weights = File::open(&from).map_err(|error| named(&from, &error))?;
+            let copy = Output::companion(&to, WEIGHTS, &from).map_err(Error::io)?;
+            copy.write(|out| io::copy(&mut weights, out).map(drop)).map(drop).map_err(Error::io)
+        })
+    }
 }
 
 /// Each file that a model at `output` would lack, and where it belongs.
-pub fn copies(model: &Model, output: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
+fn copies(model: &Model, output: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut copies = Vec::new();
     for file in model.weight_files()? {
         let Some(path) = &model.path else {

@@ -8,7 +8,7 @@ use super::element::Element;
 use super::node::{Outcome, Stop, axis};
 use super::outputs::Inferred;
 use super::proto::ValueInfo;
-use super::rehearsal::{NO_LIMIT, Rehearsal};
+use super::rehearsal::{NO_LIMIT, Rehearsal, limit, scanned_list};
 use super::value::{Shape, Value};
 use super::walk::Walker;
 use crate::error::Result;
@@ -52,8 +52,7 @@ impl<'a> Walker<'a> {
         let (goes_on, results) =
             results.split_first().ok_or_else(|| call.invalid("its body has no condition"))?;
         let is_true = |condition: &Value| condition.scalar() == Some(1.0);
-        let limit = node.optional(0).map_or(Err(Stop::DependsOnData), |_| node.int_scalar(0));
-        let limit = limit.map(|limit| limit.max(0));
+        let limit = limit(node).map(|limit| limit.max(0));
         let runs_through = node.optional(1).is_none_or(is_true) && is_true(goes_on);
         let at_most = limit.as_ref().ok().copied().filter(|&limit| limit < NO_LIMIT);
         let exactly = if runs_through { limit } else { Err(Stop::DependsOnData) };
@@ -67,6 +66,12 @@ impl<'a> Walker<'a> {
         number: Option<Dim>,
         carried: &[Value],
     ) -> Result<Vec<Value>> {
+        if let Some(list) = scanned_list(call.node) {
+            let item = call.fresh(&Value::new(list.element, Shape::new()));
+            let item = item.with_data(number.and_then(|turn| Some(vec![list.at([turn])?])));
+            let goes_on = Value::new(Element::BOOL, Shape::new()).with_data(Some(vec![1.0]));
+            return Ok([vec![goes_on], self.subgraph(call, "body", vec![item])?].concat());
+        }
         let number =
             call.fresh(&Value::new(Element::INT64, Shape::new())).with_data(number.map(|it| vec![it as f64]));
         // While the body runs, the condition is true.
@@ -77,6 +82,9 @@ impl<'a> Walker<'a> {
 
     pub fn scan(&mut self, call: &mut Call<'a, '_>) -> Result<Vec<Inferred>> {
         let node = call.node;
+        if scanned_list(node).is_some() {
+            return self.repeat(call);
+        }
         let states = node.inputs.len().saturating_sub(call.checked(node.count("num_scan_inputs"))? as usize);
         let [input_axes, output_axes] = ["scan_input_axes", "scan_output_axes"].map(|name| node.ints(name));
         let nth = |axes: &Option<Shape>, index: usize| {
@@ -161,7 +169,9 @@ fn outputs(
                 Ok(shape)
             };
             let worst = turns.at_most.and_then(|turns| stacked(turns).ok());
-            Inferred { worst, ..Inferred::new(call.fresh(result), turns.exactly.clone().and_then(stacked)) }
+            let data = result.data.clone().filter(|_| matches!(turns.exactly, Ok(1)));
+            let value = Value { data, ..call.fresh(result) };
+            Inferred { worst, ..Inferred::new(value, turns.exactly.clone().and_then(stacked)) }
         }
     };
     results.iter().enumerate().map(output).collect()

@@ -46,6 +46,8 @@ pub struct GraphProto<'a> {
 
 #[derive(Default)]
 pub struct NodeProto<'a> {
+    /// As it is stored.
+    pub message: &'a [u8],
     pub name: &'a str,
     pub kind: &'a str,
     pub domain: &'a str,
@@ -76,6 +78,7 @@ pub struct TensorProto<'a> {
     pub name: &'a str,
     pub element: Element,
     pub shape: Vec<Dim>,
+    pub is_external: bool,
     /// Kept as stored, since few tensors' values matter. Empty for a sparse tensor.
     message: &'a [u8],
 }
@@ -146,6 +149,10 @@ pub fn parse(bytes: &[u8]) -> Result<ModelProto<'_>> {
         1 => Ok(model),
         _ => Err(Error::damaged(format_args!("it has {graphs} main graphs"))),
     }
+}
+
+pub fn parse_node(message: &[u8]) -> Result<NodeProto<'_>> {
+    Parser { fields: 0, depth: 1 }.node(message)
 }
 
 /// Permutes the main graph's nodes in `copy`. Its other fields stay among them, and its size the same.
@@ -275,6 +282,7 @@ impl Parser {
 
     fn node<'a>(&mut self, message: &'a [u8]) -> Result<NodeProto<'a>> {
         self.message(message, |parser, node: &mut NodeProto, field| {
+            node.message = message;
             match field.number {
                 1 => node.inputs.push(field.text()?),
                 2 => node.outputs.push(field.text()?),
@@ -326,6 +334,7 @@ impl Parser {
                 1 => self.ints(field, &mut tensor.shape)?,
                 2 => tensor.element = Element(field.int()?),
                 8 => tensor.name = field.text()?,
+                14 => tensor.is_external = field.int()? == 1,
                 _ => {}
             }
         }

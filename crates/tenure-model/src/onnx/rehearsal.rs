@@ -1,9 +1,9 @@
 //! Loops whose shapes differ from turn to turn, or depend on the turn's number: a window that slides,
 //! or a result that grows. Each turn is walked with its own numbers, to find every tensor's largest shape.
 
-use std::collections::HashMap;
-
 use super::control::Call;
+use super::largest::Largest;
+use super::node::{Node, Outcome, Stop};
 use super::value::Value;
 use super::walk::Walker;
 use crate::graph::Dim;
@@ -13,22 +13,6 @@ const MAX_WORK: usize = 1 << 27;
 const MAX_TURNS: Dim = 1 << 12;
 /// Exporters give a `while` loop the largest integer as its limit.
 pub const NO_LIMIT: Dim = i32::MAX as Dim;
-
-/// Each tensor at its largest, by the address of its name in the file, since subgraphs repeat names.
-#[derive(Default)]
-pub struct Largest(HashMap<*const u8, Value>);
-
-impl Largest {
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0.get(&name.as_ptr())
-    }
-
-    fn add(&mut self, name: &str, value: &Value) -> Option<()> {
-        let largest = self.get(name).unwrap_or(value).or(value).ok()?;
-        self.0.insert(name.as_ptr(), largest);
-        Some(())
-    }
-}
 
 pub struct Rehearsal {
     pub body: Largest,
@@ -47,8 +31,9 @@ impl<'a> Walker<'a> {
 
     fn each_turn(&mut self, call: &mut Call<'a, '_>) -> Option<Rehearsal> {
         let node = call.node;
-        let limit = node.int_scalar(0).ok().filter(|&limit| limit < NO_LIMIT);
-        let mut is_certain = node.optional(0).is_none_or(|limit| settled(limit).is_some());
+        let limit = limit(node).ok().filter(|&limit| limit < NO_LIMIT);
+        let mut is_certain =
+            node.optional(0).is_none_or(|limit| settled(limit).is_some()) || scanned_list(node).is_some();
         let mut goes_on = node.optional(1).map_or(Some(1.0), settled);
         let mut carried = node.inputs.iter().skip(2).cloned().collect::<Option<Vec<_>>>()?;
         let (mut body, mut ends, mut rows, mut turns) = (Largest::default(), carried.clone(), Vec::new(), 0);
@@ -94,6 +79,20 @@ impl<'a> Walker<'a> {
         self.rehearsed += self.spent.work - spent.work;
         self.spent = spent;
         added.and(results)
+    }
+}
+
+/// The known list that is all of a `Scan`'s input. Such a `Scan` is walked as a `Loop`.
+pub fn scanned_list<'a>(node: &'a Node) -> Option<&'a Value> {
+    let is_plain = node.kind() == "Scan" && node.inputs.len() == 1 && node.attributes.len() == 2;
+    node.optional(0).filter(|list| is_plain && list.shape.len() == 1 && list.data.is_some() && !list.is_bound)
+}
+
+/// The most turns that a loop takes.
+pub fn limit(node: &Node) -> Outcome<Dim> {
+    match scanned_list(node) {
+        Some(list) => Ok(list.shape[0]),
+        None => node.optional(0).map_or(Err(Stop::DependsOnData), |_| node.int_scalar(0)),
     }
 }
 

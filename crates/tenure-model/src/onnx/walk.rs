@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::bindings::Bindings;
 use super::doubts::{self, Doubt};
+use super::largest::Largest;
 use super::node::{Node, Stop};
 use super::outputs::{self, Inferred};
 use super::proto::{self, Attribute, GraphProto, ModelProto, NodeProto, Opsets, ValueInfo};
-use super::rehearsal::Largest;
 use super::shapes::runtime;
 use super::value::{MAX_SETTING, Value};
 use super::{sequence, sharing, sort};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::cut::Span;
+use super::cut::{Cut, Span};
 use super::network::{Network, Rule, Step, gcd};
 use super::reach::Frame;
 use crate::graph::{Dim, TensorId};
@@ -128,6 +128,30 @@ impl Body {
             limit(&self.pieces[first], network.steps[*step].rules[rules[cut]].window.least_rows)
         });
         kept.chain(read).chain(self.pieces.iter().filter_map(|piece| limit(piece, 1))).collect()
+    }
+}
+
+impl Piece {
+    pub fn without_halo(&self) -> Self {
+        Self {
+            tensor: self.tensor,
+            spans: self.spans.iter().map(|&span| Some(Span { halo: [0; 2], ..span? })).collect(),
+        }
+    }
+
+    /// Its shape in the first turn of these cuts, which may be fewer than it has.
+    pub fn shape(&self, network: &Network, cuts: &[Cut]) -> Vec<Dim> {
+        let mut shape = network.tensors[self.tensor].shape.clone();
+        for (span, cut) in self.spans.iter().zip(cuts).filter_map(|(&span, cut)| Some((span?, cut))) {
+            let rows = cut.rows(span, shape[span.axis], 0);
+            shape[span.axis] = rows.end - rows.start;
+        }
+        shape
+    }
+
+    /// What a step makes follows every cut.
+    pub fn result_span(&self, cut: usize) -> Span {
+        self.spans[cut].expect("it is a result")
     }
 }
 

@@ -10,11 +10,15 @@ use crate::graph::{TensorId, product};
 
 /// The share of time that an operator loses when its weights are not packed.
 const UNPACKED_TIME: f64 = 0.25;
+/// Pieces along the last axis are joined an element at a time, which takes as long as this many copies.
+const ELEMENT_COPIES: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// The most bytes of tensors and scratch at once.
     pub peak: u64,
+    /// The part of that which one turn takes.
+    pub turn_bytes: u64,
     /// What is added to the runtime's records, to the time, and to the multiplications.
     pub records: u64,
     pub time: f64,
@@ -75,10 +79,14 @@ pub struct Estimator<'a> {
     network: &'a Network,
     stage: &'a Stage,
     /// The peak outside the loop, and what is live during it besides the pieces.
-    pub outside: u64,
-    pub held: u64,
+    outside: u64,
+    held: u64,
     /// By piece: the last action that needs it.
     last_reads: Vec<usize>,
+    /// By piece: the bytes of its tensor.
+    whole_bytes: Vec<f64>,
+    /// The bytes of the operands that each turn reads whole.
+    reread_bytes: f64,
 }
 
 impl<'a> Estimator<'a> {
@@ -113,7 +121,11 @@ impl<'a> Estimator<'a> {
                 }
             }
         }
-        Self { network, stage, outside, held, last_reads }
+        let bytes = |tensor: TensorId| network.tensors[tensor].bytes() as f64;
+        let whole_bytes = stage.body.pieces.iter().map(|piece| bytes(piece.tensor)).collect();
+        let runs = stage.body.actions.iter().filter(|action| matches!(action, Action::Run { .. }));
+        let reread_bytes = runs.flat_map(Action::reads).filter_map(Operand::whole).map(bytes).sum();
+        Self { network, stage, outside, held, last_reads, whole_bytes, reread_bytes }
     }
 
     /// By piece, [`Cut::shares`] along one cut.
@@ -127,9 +139,9 @@ impl<'a> Estimator<'a> {
 
     /// `shares` is by piece, and is the product over the cuts.
     pub fn cost(&self, cuts: &[Cut], shares: &[(f64, f64)]) -> Cost {
-        let (Network { tensors, steps, prices, style, .. }, body) = (self.network, &self.stage.body);
+        let (Network { steps, prices, style, .. }, body) = (self.network, &self.stage.body);
         let turns = cuts.iter().map(|cut| cut.turns() as f64).product::<f64>();
-        let whole = |piece: usize| tensors[body.pieces[piece].tensor].bytes() as f64;
+        let whole = |piece: usize| self.whole_bytes[piece];
         let bytes = |piece: usize| whole(piece) * shares[piece].0;
         let mut freed = vec![0.0; body.actions.len()];
         self.last_reads.iter().enumerate().for_each(|(piece, &at)| freed[at] += bytes(piece));
@@ -147,26 +159,21 @@ impl<'a> Estimator<'a> {
                     let copies = u64::from(has_halo) + u64::from(*style == Style::DynamicLoop);
                     peak = peak.max(live + whole(*piece) / turns * copies as f64);
                     cost.time += whole(*piece) * prices.copy * (copies + cuts.len() as u64) as f64;
-                    cost.time += whole(*piece)
-                        * prices.rejoin
-                        * cuts.iter().map(|cut| cut.turns() as f64 / 2.0).sum::<f64>();
+                    let shape = &self.network.tensors[body.pieces[*piece].tensor].shape;
+                    if *style == Style::DynamicLoop
+                        && body.pieces[*piece].spans.iter().flatten().any(|it| it.axis + 1 == shape.len())
+                    {
+                        cost.time += whole(*piece) * prices.copy * ELEMENT_COPIES;
+                    }
                     slices += 1 + u64::from(has_halo);
                 }
                 Action::Run { step, inputs, outputs, .. } => {
                     let (step, (largest, total)) = (&steps[*step], shares[outputs[0]]);
                     let made: f64 = outputs.iter().map(|&piece| bytes(piece)).sum();
-                    let mut overwrites = false;
-                    for operand in action.reads() {
-                        match operand {
-                            Operand::Piece(piece) => {
-                                overwrites |= self.last_reads[piece] == at && bytes(piece) == made
-                            }
-                            Operand::Whole(tensor) => {
-                                cost.time += tensors[tensor].bytes() as f64 * prices.reread * (turns - 1.0)
-                            }
-                        }
-                    }
-                    let extra = if step.in_place && overwrites { 0.0 } else { made };
+                    let ends = |piece: usize| self.last_reads[piece] == at && bytes(piece) == made;
+                    let overwrites =
+                        || action.reads().any(|it| matches!(it, Operand::Piece(piece) if ends(piece)));
+                    let extra = if step.in_place && overwrites() { 0.0 } else { made };
                     peak = peak.max(live + extra + step.scratch as f64 * largest + step.fixed_scratch as f64);
                     live += made;
                     cost.time += step.time * (total - 1.0);
@@ -181,12 +188,22 @@ impl<'a> Estimator<'a> {
             }
             live -= freed[at];
         }
+        cost.time += self.reread_bytes * prices.reread * (turns - 1.0);
         cost.time += prices.call * turns * (body.actions.len() as u64 + slices) as f64;
         cost.records += match style {
             Style::Unrolled => slices * prices.slice_records * turns as u64,
             _ => slices * prices.slice_records + prices.loop_records,
         };
-        Cost { peak: self.outside.max(self.held + peak as u64), ..cost }
+        Cost { peak: self.peak(peak as u64), turn_bytes: peak as u64, ..cost }
+    }
+
+    /// The stage's peak, given that of one turn.
+    pub fn peak(&self, turn_bytes: u64) -> u64 {
+        match self.network.style {
+            // The runtime sets aside the room for a graph's whole tensors before it runs any loop.
+            Style::DynamicLoop => self.outside.max(self.held) + turn_bytes,
+            _ => self.outside.max(self.held + turn_bytes),
+        }
     }
 }
 
@@ -198,7 +215,10 @@ fn joined_by_copy(network: &Network, stage: &Stage) -> impl Iterator<Item = u64>
             let shape = &network.tensors[piece.tensor].shape;
             piece.spans.iter().flatten().any(|span| product(&shape[..span.axis]) > 1)
         }
-        Style::DynamicLoop => true,
+        Style::DynamicLoop => {
+            network.outputs.contains(&piece.tensor)
+                || piece.result_span(0).axis + 1 == network.tensors[piece.tensor].shape.len()
+        }
     };
     stage.body.results().filter(is_copied).map(|piece| network.charge(piece.tensor))
 }

@@ -58,7 +58,7 @@ impl Cut {
         let turns = self.turns();
         let count = |turn| {
             let rows = self.rows(span, size, turn);
-            (rows.end - rows.start) as f64 / size as f64
+            (rows.end - rows.start) as i64 as f64 / size as i64 as f64
         };
         let [first, middle, last] = [0, turns / 2, turns - 1].map(count);
         (first.max(middle).max(last), first + last + middle * (turns - 2) as f64)

@@ -8,15 +8,17 @@
 mod body;
 mod cost;
 mod cut;
+mod division;
 mod network;
+mod paths;
 mod reach;
-mod rewriter;
 mod search;
 mod stage;
 
 pub use body::{Action, Body, Operand, Piece};
 pub use cost::Usage;
 pub use cut::{Cut, Span};
+pub use division::{Division, Entry, Split};
 pub use network::{Network, Prices, Rule, Step, Style, Window, broadcast_rules, gcd, reshape_rules};
-pub use rewriter::{Candidate, Rewriter};
-pub use search::{Division, Entry, Split, divisions};
+pub use search::divisions;
+pub use stage::Stage;

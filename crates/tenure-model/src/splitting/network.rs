@@ -23,7 +23,7 @@ pub enum Style {
     FixedLoop,
     /// The operators are repeated for each turn.
     Unrolled,
-    /// A loop whose shapes may change from turn to turn. The pieces are joined by a copy at its end.
+    /// A loop whose shapes follow the model's inputs. It stacks its pieces, and a copy joins them if need be.
     DynamicLoop,
 }
 
@@ -32,8 +32,6 @@ pub enum Style {
 pub struct Prices {
     /// The time to copy a byte.
     pub copy: f64,
-    /// The time to copy a byte of the results so far, if each turn has to.
-    pub rejoin: f64,
     /// The time to read a byte of an operand again, in a later turn.
     pub reread: f64,
     /// The time to start an operator.

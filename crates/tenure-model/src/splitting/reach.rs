@@ -79,6 +79,50 @@ pub fn roles(network: &Network, end: usize, axes: &[usize], most: usize) -> Vec<
     roles
 }
 
+/// The same roles, with each step that waits for the loop drawn into it if it can follow the members that it
+/// reads. `None` if there is no such step.
+pub fn with_branches(network: &Network, end: usize, roles: &[Role]) -> Option<Vec<Role>> {
+    // By tensor: how the loop makes it, or `None` if it is made afterward.
+    let (mut made, mut found, mut is_changed) = (HashMap::<TensorId, Demand>::new(), Vec::new(), false);
+    for (step, role) in network.steps[end - roles.len()..end].iter().zip(roles.iter().rev()) {
+        let drawn = matches!(role, Role::After).then(|| following(step, &made)).flatten();
+        // A kernel's steps stay together.
+        if step.fused && matches!((role, &drawn, found.last()), (Role::After, None, Some(Role::Member(_)))) {
+            return None;
+        }
+        is_changed |= drawn.is_some();
+        let role = drawn.map_or_else(|| role.clone(), Role::Member);
+        let supply = |frame: &Frame| {
+            let rule = &step.rules[frame.rule];
+            (rule.axis, frame.rate.scaled(rule.window.spread, 1))
+        };
+        match &role {
+            Role::Member(frames) => {
+                made.extend(step.outputs.iter().map(|&it| (it, Some(frames.iter().map(supply).collect()))))
+            }
+            Role::After => made.extend(step.outputs.iter().map(|&output| (output, None))),
+            Role::Before => {}
+        }
+        found.push(role);
+    }
+    found.reverse();
+    is_changed.then_some(found)
+}
+
+/// The frames in which a step reads what the loop makes, just as it is made.
+fn following(step: &Step, made: &HashMap<TensorId, Demand>) -> Option<Vec<Frame>> {
+    let inputs =
+        || step.inputs.iter().enumerate().filter_map(|(at, input)| Some((at, made.get(input.as_ref()?)?)));
+    let (position, supply) = inputs().next()?;
+    let output = |&(axis, rate): &(usize, Ratio)| {
+        let rule = step.rules.iter().find(|rule| rule.input(position) == Some(axis))?;
+        let rate = rate.scaled(1, rule.window.stride);
+        (rate.over.max(rate.under) < MAX_TERM).then(|| (rule.axis, rate.scaled(rule.window.spread, 1)))
+    };
+    let frames = frames(step, &supply.as_ref()?.iter().map(output).collect::<Option<Vec<_>>>()?)?;
+    inputs().all(|(at, supply)| supply.is_some() && demand(step, &frames, at) == *supply).then_some(frames)
+}
+
 fn rule_for(step: &Step, axis: usize) -> Option<(usize, &Rule)> {
     step.rules.iter().enumerate().find(|(_, rule)| rule.axis == axis)
 }

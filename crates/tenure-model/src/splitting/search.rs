@@ -1,16 +1,16 @@
-//! Chooses the stages. Each range of steps is priced at many sizes of piece, and then, for each ceiling
-//! on memory, a shortest path through the steps gives the quickest division that stays under it.
+//! Finds the stages that are worth having: each range of steps is priced at many sizes of piece.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::body::Action;
 use super::cost::{Cost, Estimator, Usage};
 use super::cut::Cut;
+use super::division::{Choice, Division, one_turn};
 use super::network::{Network, Style};
+use super::paths::Paths;
 use super::reach::{self, Role};
 use super::stage::Stage;
-use crate::graph::{Dim, Storage};
+use crate::graph::Dim;
 
 /// The most steps in a stage, unless it holds others.
 const MAX_STEPS: usize = 384;
@@ -19,105 +19,26 @@ const NEAR_BEGINNINGS: usize = 12;
 /// The most actions that are priced, which bounds the time on a huge graph.
 const MAX_WORK: usize = 1 << 29;
 const CEILINGS: usize = 192;
-
-/// One way to run a network.
-#[derive(Clone, Debug, Default)]
-pub struct Division {
-    /// In order.
-    choices: Vec<Rc<Choice>>,
-    pub cost: Cost,
-}
-
-/// A stage in few words. Its body is built again if it is chosen.
-#[derive(Debug)]
-struct Choice {
-    range: Range<usize>,
-    axes: Vec<usize>,
-    cuts: Vec<Cut>,
-    inner: Option<Division>,
-    cost: Cost,
-}
-
-/// A part of a divided network.
-#[derive(Debug)]
-pub enum Entry {
-    Whole(usize),
-    Split(Box<Split>),
-}
-
-#[derive(Debug)]
-pub struct Split {
-    pub stage: Stage,
-    pub cuts: Vec<Cut>,
-    pub peak: u64,
-    /// If the body is itself divided: the network of one turn, and its parts.
-    pub inner: Option<(Network, Vec<Entry>)>,
-}
-
-impl Entry {
-    pub fn split(&self) -> Option<&Split> {
-        if let Self::Split(split) = self { Some(split) } else { None }
-    }
-}
-
-impl Division {
-    /// The network as it is.
-    pub fn whole(network: &Network) -> Self {
-        let peak = Usage::of(network).loads.into_iter().max().unwrap_or(0);
-        Self { cost: Cost { peak, ..Cost::default() }, choices: Vec::new() }
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.choices.is_empty()
-    }
-
-    pub fn stage_count(&self) -> usize {
-        self.choices.iter().map(|choice| 1 + choice.inner.as_ref().map_or(0, Self::stage_count)).sum()
-    }
-
-    /// Tensors, scratch and added records.
-    pub fn bytes(&self) -> u64 {
-        self.cost.peak + self.cost.records
-    }
-
-    /// The parts in the order in which they run.
-    pub fn entries(&self, network: &Network) -> Vec<Entry> {
-        let (usage, mut entries, mut next) = (Usage::of(network), Vec::new(), 0);
-        for Choice { range, axes, cuts, inner, cost } in self.choices.iter().map(Rc::as_ref) {
-            let roles = reach::roles(network, range.end, axes, range.len());
-            let stage =
-                Stage::new(network, &usage.last_reads, range.end, &roles).expect("it was built before");
-            let inner = inner.as_ref().map(|division| {
-                let turn = one_turn(network, &stage, cuts[0]);
-                let entries = division.entries(&turn);
-                (turn, entries)
-            });
-            entries.extend((next..range.start).chain(stage.before.clone()).map(Entry::Whole));
-            let after = stage.after.clone();
-            entries.push(Entry::Split(Split { stage, cuts: cuts.clone(), peak: cost.peak, inner }.into()));
-            entries.extend(after.into_iter().map(Entry::Whole));
-            next = range.end;
-        }
-        entries.extend((next..network.steps.len()).map(Entry::Whole));
-        entries
-    }
-
-    /// By step: the bytes that are live while it, or its stage, runs.
-    pub fn loads(&self, network: &Network) -> Vec<u64> {
-        let mut loads = Usage::of(network).loads;
-        self.choices.iter().for_each(|choice| loads[choice.range.clone()].fill(choice.cost.peak));
-        loads
-    }
-}
+/// Where the tensors between stages have room of their own, it pays to weigh what stages and whole steps work in.
+const WORK_WEIGHTS: [u64; 3] = [1, 2, 4];
+const WEIGHED_CEILINGS: usize = 48;
 
 /// The divisions that no other beats in both memory and time, from the network as it is to the
 /// smallest. Steps that need no more than `floor` bytes get no stage for their own sake.
+///
+/// For a [`Style::DynamicLoop`], others follow that have smaller pieces, and leave fewer steps whole.
 pub fn divisions(network: &Network, floor: u64) -> Vec<Division> {
     let mut search = Search::new(network, floor, MAX_WORK);
-    if network.style == Style::DynamicLoop {
-        search.add_nested();
+    if network.style != Style::DynamicLoop {
+        return search.frontier(1, CEILINGS);
     }
-    search.frontier()
+    search.add_nested();
+    let mut found = Vec::<Division>::new();
+    for division in WORK_WEIGHTS.into_iter().flat_map(|weight| search.frontier(weight, WEIGHED_CEILINGS)) {
+        let choices = |division: &Division| division.choices.iter().map(Rc::as_ptr).collect::<Vec<_>>();
+        found.extend(found.iter().all(|other| choices(other) != choices(&division)).then_some(division));
+    }
+    found
 }
 
 struct Search<'a> {
@@ -189,7 +110,7 @@ impl<'a> Search<'a> {
     fn add_sizes(&mut self, stage: &Stage, axes: &[usize]) {
         let estimator = Estimator::new(self.network, &self.usage, stage);
         let whole = self.usage.loads[stage.range.clone()].iter().copied().max().unwrap_or(0);
-        if estimator.outside.max(estimator.held) >= whole {
+        if estimator.peak(0) >= whole {
             return;
         }
         let sizes = |index: usize| {
@@ -232,15 +153,18 @@ impl<'a> Search<'a> {
         let mut sizes = vec![1, (units + 15) / 16, (units + 3) / 4];
         sizes.dedup();
         for units_per_turn in sizes {
-            let cut = Cut { units, units_per_turn, is_uniform: false };
+            let cut = Cut { units, units_per_turn, is_uniform: true };
             let outer = estimator.cost(&[cut], &estimator.shares(0, cut));
             let turn = one_turn(self.network, &stage, cut);
-            let floor = self.floor.saturating_sub(estimator.held);
-            for inner in Search::new(&turn, floor, MAX_WORK / 4).frontier().into_iter().skip(1) {
+            let floor = self.floor.saturating_sub(estimator.peak(0));
+            for inner in
+                Search::new(&turn, floor, MAX_WORK / 4).frontier(1, WEIGHED_CEILINGS).into_iter().skip(1)
+            {
                 let cost = Cost {
-                    peak: estimator.outside.max(estimator.held + inner.cost.peak),
+                    peak: estimator.peak(inner.cost.peak),
                     time: outer.time + inner.cost.time * cut.turns() as f64,
                     multiplications: outer.multiplications + inner.cost.multiplications * cut.turns() as f64,
+                    turn_bytes: inner.cost.peak,
                     records: 0,
                 };
                 let choice = Choice {
@@ -280,66 +204,9 @@ impl<'a> Search<'a> {
         longest
     }
 
-    fn frontier(&self) -> Vec<Division> {
-        let whole = self.usage.loads.iter().copied().max().unwrap_or(0);
-        let mut peaks: Vec<_> = self.choices.iter().flatten().map(|choice| choice.cost.peak).collect();
-        peaks.extend(&self.usage.loads);
-        peaks.sort_unstable();
-        peaks.dedup();
-        let lowest = peaks.partition_point(|&ceiling| self.quickest(ceiling, 0.0).is_none());
-        let least = peaks.get(lowest).copied().unwrap_or(whole).max(self.floor).max(1) as f64;
-        let ceiling = |at: usize| {
-            (least * (whole as f64 / least).powf((at as f64 / CEILINGS as f64).powi(2))).ceil() as u64
-        };
-        // Records take memory too, so paths that spare them are tried beside the quickest.
-        let per_byte = self.network.time() / least;
-        let weights = if self.network.prices.slice_records == 0 { &[0.0][..] } else { &[0.0, 1.0, 30.0] };
-        let mut found: Vec<_> = (0..CEILINGS)
-            .flat_map(|at| {
-                weights.iter().filter_map(move |weight| self.quickest(ceiling(at), weight * per_byte))
-            })
-            .collect();
-        found.sort_by(|a, b| a.cost.time.total_cmp(&b.cost.time).then(a.bytes().cmp(&b.bytes())));
-        let mut frontier = vec![Division::whole(self.network)];
-        for division in found {
-            if frontier.last().is_some_and(|last| division.bytes() < last.bytes()) {
-                frontier.push(division);
-            }
-        }
-        frontier
-    }
-
-    /// The shortest path under a ceiling. A byte of records counts as `weight` of time.
-    fn quickest(&self, ceiling: u64, weight: f64) -> Option<Division> {
-        let mut best: Vec<(f64, Option<&Rc<Choice>>)> = vec![(0.0, None)];
-        for (step, &load) in self.usage.loads.iter().enumerate() {
-            let whole = (if load <= ceiling { best[step].0 } else { f64::INFINITY }, None);
-            let splits =
-                self.choices[step + 1].iter().filter(|choice| choice.cost.peak <= ceiling).map(|choice| {
-                    (
-                        best[choice.range.start].0 + choice.cost.time + choice.cost.records as f64 * weight,
-                        Some(choice),
-                    )
-                });
-            best.push(splits.fold(whole, |best, other| if other.0 < best.0 { other } else { best }));
-        }
-        let (mut division, mut end) = (Division::default(), self.usage.loads.len());
-        if best[end].0.is_infinite() {
-            return None;
-        }
-        while end > 0 {
-            let (total, choice) = (&mut division.cost, best[end].1);
-            let cost = choice
-                .map_or(Cost { peak: self.usage.loads[end - 1], ..Cost::default() }, |choice| choice.cost);
-            total.peak = total.peak.max(cost.peak);
-            total.records += cost.records;
-            total.time += cost.time;
-            total.multiplications += cost.multiplications;
-            division.choices.extend(choice.cloned());
-            end = choice.map_or(end - 1, |choice| choice.range.start);
-        }
-        division.choices.reverse();
-        Some(division)
+    fn frontier(&self, work_weight: u64, ceilings: usize) -> Vec<Division> {
+        let Self { network, ref usage, floor, ref choices, .. } = *self;
+        Paths { network, usage, floor, choices }.frontier(work_weight, ceilings)
     }
 }
 
@@ -360,7 +227,7 @@ fn cuts(style: Style, units: Dim, count: usize) -> Vec<Cut> {
     sizes.dedup();
     sizes
         .into_iter()
-        .map(|units_per_turn| Cut { units, units_per_turn, is_uniform: style == Style::FixedLoop })
+        .map(|units_per_turn| Cut { units, units_per_turn, is_uniform: style != Style::Unrolled })
         .collect()
 }
 
@@ -373,25 +240,4 @@ fn has_one_piece_of_each(stage: &Stage) -> bool {
     let mut all: Vec<_> = stage.body.pieces.iter().map(|piece| piece.tensor).chain(wholes).collect();
     all.sort_unstable();
     all.windows(2).all(|pair| pair[0] != pair[1])
-}
-
-/// One turn of a stage with no halo, as a network of its own.
-fn one_turn(network: &Network, stage: &Stage, cut: Cut) -> Network {
-    let share = cut.units_per_turn as f64 / cut.units as f64;
-    let mut turn = Network { steps: Vec::new(), ..network.clone() };
-    // The whole tensors are charged to the outer stage.
-    turn.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
-    for (piece, span) in stage.body.pieces.iter().filter_map(|piece| Some((piece, piece.spans[0]?))) {
-        let tensor = &mut turn.tensors[piece.tensor];
-        (tensor.storage, tensor.shape[span.axis]) = (Storage::Arena, span.rate * cut.units_per_turn);
-    }
-    for (index, outer) in stage.body.rules(network, 0) {
-        let mut step = network.steps[index].clone();
-        step.rules.retain(|rule| rule.axis != outer.axis && !rule.collides(outer));
-        (step.time, step.multiplications) = (step.time * share, step.multiplications * share);
-        step.scratch = (step.scratch as f64 * share) as u64;
-        turn.steps.push(step);
-    }
-    turn.outputs = stage.body.results().map(|piece| piece.tensor).collect();
-    turn
 }

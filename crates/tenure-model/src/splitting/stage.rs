@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::body::{Action, Body, Operand};
 use super::network::{Network, Step};
-use super::reach::Role;
+use super::reach::{self, Role};
 use crate::graph::Dim;
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,14 @@ pub struct Stage {
 impl Stage {
     /// `roles` are those of the steps before `end`, the last first. `last_reads` is by tensor.
     pub fn new(network: &Network, last_reads: &[usize], end: usize, roles: &[Role]) -> Option<Self> {
+        let stage = Self::with_roles(network, last_reads, end, roles)?;
+        let wider = (!stage.after.is_empty()).then(|| reach::with_branches(network, end, roles)).flatten();
+        let wider = wider.and_then(|roles| Self::with_roles(network, last_reads, end, &roles));
+        let kept = |stage: &Self| stage.body.results().map(|piece| network.charge(piece.tensor)).sum::<u64>();
+        Some(wider.filter(|wider| kept(wider) < kept(&stage)).unwrap_or(stage))
+    }
+
+    fn with_roles(network: &Network, last_reads: &[usize], end: usize, roles: &[Role]) -> Option<Self> {
         let range = end - roles.len()..end;
         let (mut before, mut members, mut after) = (Vec::new(), Vec::new(), Vec::new());
         for (step, role) in range.clone().zip(roles.iter().rev()) {

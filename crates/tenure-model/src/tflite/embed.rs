@@ -4,7 +4,21 @@ use super::flatbuffer::File;
 use super::{ALIGNMENT, PresentPlan, arena, read, scratch, write};
 use crate::error::Result;
 use crate::planning::{Layout, Schedule};
-use crate::{Embedded, Error, Kernels, Model, Options, Ram, Target};
+use crate::{Error, Kernels, Model, Options, Ram, Target};
+
+/// The result of [`ModelPlan::embed`](crate::ModelPlan::embed).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Embedded {
+    /// The file to write.
+    pub model: Vec<u8>,
+    /// False if it is the original, because a plan would not help or would do harm.
+    pub changed: bool,
+    /// What the plan gains in TFLite Micro, or why it was left out.
+    pub explanation: String,
+    /// With a target: the whole arena for this file.
+    pub ram: Option<Ram>,
+}
 
 pub struct Embedding<'a> {
     pub model: &'a Model,

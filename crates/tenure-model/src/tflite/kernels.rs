@@ -1,9 +1,8 @@
 //! What TFLite Micro's kernels do with memory.
 
 use super::flatbuffer::{Table, ints};
-use super::overlap;
 use crate::error::Result;
-use crate::graph::{Dim, Graph, Scratch, Sharing, Storage, Tensor, TensorId, product};
+use crate::graph::{Dim, Graph, Scratch, Storage, Tensor, TensorId, product};
 
 /// Covers a kernel's small lists of axes or indices, each rounded up by the runtime.
 const INDEX_SCRATCH: u64 = 64;
@@ -126,39 +125,6 @@ impl<'a> Kernel<'a> {
         })
     }
 
-    pub fn sharing(&self) -> Option<Sharing> {
-        let (graph, output) = (self.graph, self.output()?);
-        let inputs = || self.inputs.iter().flatten().map(|input| input.id).collect::<Vec<_>>();
-        let split = |source: usize, axis: Dim| {
-            let source = self.input(source)?;
-            Some(graph.split(source.id, axis, &copies_of(source, &self.outputs)?))
-        };
-        let join = |axis: Dim| Some(graph.concatenation(&copies_of(output, &self.inputs)?, axis, output.id));
-        match self.builtin? {
-            "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS" => Some(graph.view(self.input(0)?.id, output.id)),
-            "SPLIT" => split(1, *self.constant(0)?.first()?),
-            "SPLIT_V" => split(0, *self.constant(2)?.first()?),
-            "UNPACK" => split(0, self.option(1, 0)?),
-            // Its second option is an activation, which would change the bytes.
-            "CONCATENATION" if self.options.is_none_or(|options| options.byte(1) == Ok(0)) => {
-                join(self.option(0, 0)?)
-            }
-            "PACK" => join(self.option(1, 0)?),
-            // Softmax reads a whole row for its maximum and sum before it writes any of it.
-            "ADD" | "SUB" | "MUL" | "DIV" | "MINIMUM" | "MAXIMUM" | "SQUARED_DIFFERENCE" | "PRELU"
-            | "RELU" | "RELU6" | "LEAKY_RELU" | "ELU" | "LOGISTIC" | "TANH" | "HARD_SWISH" | "ABS"
-            | "NEG" | "SQUARE" | "SQRT" | "RSQRT" | "EXP" | "LOG" | "SIN" | "COS" | "FLOOR" | "CEIL"
-            | "ROUND" | "SOFTMAX" => Some(graph.in_place(&inputs(), output.id)),
-            "QUANTIZE" if self.tensor(self.input(0)?).bits == self.tensor(output).bits => {
-                Some(graph.in_place(&inputs(), output.id))
-            }
-            _ => {
-                let distance = overlap::distance(self)?.try_into().ok()?;
-                Some(Sharing::Overlap { input: self.input(0)?.id, output: output.id, distance })
-            }
-        }
-    }
-
     /// What the reference kernel asks for. Only small, simple needs are bounded, since they change
     /// from one release to the next.
     pub fn scratch(&self) -> Scratch {
@@ -183,10 +149,4 @@ impl<'a> Kernel<'a> {
             Some(_) => Scratch::None,
         }
     }
-}
-
-/// The parts' ids, if no value is converted between them and the whole.
-fn copies_of(whole: &Operand, parts: &[Option<&Operand>]) -> Option<Vec<TensorId>> {
-    let same = |part: &&Operand| (part.element, part.quantization) == (whole.element, whole.quantization);
-    parts.iter().map(|part| part.filter(same).map(|part| part.id)).collect()
 }

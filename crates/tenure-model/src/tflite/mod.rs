@@ -13,11 +13,12 @@ mod read;
 mod resolver;
 mod schema;
 mod scratch;
+mod sharing;
 mod write;
 
 pub use arena::{Arena, arena};
-pub use embed::{Embedding, reorder_unplanned};
-pub use fit::Tflite;
+pub use embed::{Embedded, Embedding, reorder_unplanned};
+pub use fit::{Candidate, Tflite};
 pub use present::PresentPlan;
 pub use read::{read, read_with};
 pub use resolver::calls as resolver_calls;

@@ -6,6 +6,7 @@ use super::demand::{Demand, Resources};
 use super::flatbuffer::{File, Table};
 use super::kernels::{Kernel, Operand};
 use super::schema::{self, buffer, metadata, model, operator, operator_code, signature, subgraph, tensor};
+use super::sharing;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, MAX_ITEMS, Operator, Scratch, Storage, Subgraph, Tensor, label};
 use crate::{Error, Kernels, Options, Target};
@@ -268,7 +269,7 @@ impl<'a> Reader<'a> {
             reads: ids(&kernel.inputs),
             writes: ids(&kernel.outputs),
             calls: kernel.calls()?.into_iter().map(callee).collect::<Result<_>>()?,
-            sharing: kernel.sharing().unwrap_or_default(),
+            sharing: sharing::of(&kernel).unwrap_or_default(),
             scratch,
             stateful: kernel.is_stateful(),
             outgrows_output: kernel.outgrows_output() == Some(true),

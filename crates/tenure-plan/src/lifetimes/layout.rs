@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use super::planning::Group;
+use super::group::Group;
 use super::{Role, Tensor, foreign, new_owner};
 use crate::{Error, Plan, Problem};
 

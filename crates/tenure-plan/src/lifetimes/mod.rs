@@ -1,6 +1,7 @@
 //! The way in for a runtime that walks its graph: start and finish tensors, then plan.
 
 mod blobs;
+mod group;
 mod layout;
 mod planning;
 

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use super::group::Group;
 use super::{DEFAULT_ALIGNMENT, Layout, Lifetimes, Role, blobs};
-use crate::{Buffer, Error, Plan, Planner, Problem};
+use crate::{Buffer, Error, Planner, Problem};
 
 impl Lifetimes {
     /// Plans in offset mode with the default [`Planner`].
@@ -96,24 +97,5 @@ impl Lifetimes {
         }
         group.problem.check().map_err(|error| error.renumbered(&group.tensors))?;
         Ok(group)
-    }
-}
-
-/// The tensors of one role, as a problem.
-pub(super) struct Group {
-    pub role: Role,
-    pub problem: Problem,
-    /// Each buffer's tensor.
-    pub tensors: Vec<usize>,
-    pub total_bytes: u64,
-}
-
-impl Group {
-    fn plan(&self, planner: &Planner) -> Result<Plan, Error> {
-        planner.plan(&self.problem).map_err(|error| error.renumbered(&self.tensors))
-    }
-
-    fn alignment(&self) -> u64 {
-        self.problem.buffers().iter().map(Buffer::alignment).max().unwrap_or(1)
     }
 }

@@ -14,16 +14,16 @@ mod turn;
 
 use super::arena::{operator_record_bytes, tensor_record_bytes};
 use super::{ALIGNMENT, PresentPlan, read, write};
+use crate::content::Content;
 use crate::error::Result;
 use crate::graph::{Graph, Scratch, Sharing, Storage, Subgraph};
 use crate::planning::{self, Loads, Schedule, feedback, survey_planner};
-use crate::splitting::{Candidate, Division, Network, Prices, Rewriter, Style};
+use crate::splitting::{Division, Network, Prices, Style};
 use crate::{Error, Model, Options, Ram, Target};
 use survey::Survey;
 
 /// The times are those of the reference kernels. The records are estimates, in tensors' records.
-const PRICES: Prices =
-    Prices { copy: 1.0, rejoin: 0.0, reread: 0.0, call: 300.0, loop_records: 40, slice_records: 8 };
+const PRICES: Prices = Prices { copy: 1.0, reread: 0.0, call: 300.0, loop_records: 40, slice_records: 8 };
 
 pub struct Tflite {
     /// With its weights folded.
@@ -32,12 +32,22 @@ pub struct Tflite {
     options: Options,
     /// With none stated, the result must suit all.
     targets: Vec<Target>,
-    graph: Graph,
-    network: Network,
+    pub graph: Graph,
+    pub network: Network,
     survey: Survey,
-    record_bytes: u64,
-    obstacle: Option<String>,
-    unpriced: Vec<String>,
+    /// What the interpreter needs beyond a division's bytes.
+    pub record_bytes: u64,
+    /// Why nothing in the model can be split, if so.
+    pub obstacle: Option<String>,
+    /// As [`Ram::unpriced`], for the model as it is.
+    pub unpriced: Vec<String>,
+}
+
+/// A file, and the memory that it needs.
+pub struct Candidate {
+    pub content: Content,
+    pub ram: Ram,
+    pub changed: bool,
 }
 
 impl Tflite {
@@ -129,7 +139,7 @@ impl Tflite {
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
         let ram = Ram::largest(&file, &self.targets)?;
         let changed = changed || self.is_folded;
-        Ok(Candidate { ram_bytes: ram.ram_bytes, ram: Some(ram), content: file.into(), changed })
+        Ok(Candidate { ram, content: file.into(), changed })
     }
 
     fn with_plan(&self, file: &[u8]) -> Result<Vec<u8>> {
@@ -145,32 +155,10 @@ impl Tflite {
         }
         write::with_plan(file, &offsets, None)
     }
-}
-
-impl Rewriter for Tflite {
-    fn graph(&self) -> &Graph {
-        &self.graph
-    }
-
-    fn network(&self) -> &Network {
-        &self.network
-    }
-
-    fn overhead(&self) -> u64 {
-        self.record_bytes
-    }
-
-    fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_deref()
-    }
-
-    fn unpriced(&self) -> &[String] {
-        &self.unpriced
-    }
 
     /// Its weights are folded, since it would not load otherwise. A plan that holds only for some kernels is
     /// not kept, even if the model fits with it.
-    fn original(&self) -> Result<Candidate> {
+    pub fn original(&self) -> Result<Candidate> {
         let fault =
             PresentPlan::of(&self.model.bytes)?.and_then(|plan| plan.fault(&self.graph, &self.options));
         match fault.filter(|_| self.obstacle.is_none()) {
@@ -179,7 +167,7 @@ impl Rewriter for Tflite {
         }
     }
 
-    fn build(&self, division: &Division) -> Result<Candidate> {
+    pub fn build(&self, division: &Division) -> Result<Candidate> {
         if division.is_whole() {
             let embedded = self.model.plan(&self.options)?.embed()?;
             return self.candidate(embedded.model, embedded.changed);

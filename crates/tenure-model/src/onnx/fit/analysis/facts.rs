@@ -24,13 +24,16 @@ const LARGEST_WHOLE_FLOAT: f64 = (1 << 24) as f64;
 
 #[derive(Clone, Default)]
 pub struct Fact {
-    /// `None` if it depends on data, or on an operator that is not understood.
+    /// `None` if not even its rank is known.
     pub shape: Option<Shape>,
     /// Its contents never change.
     pub is_constant: bool,
     /// It is an activation. The other tensors are *givens*: constants, and small values that follow
     /// from the inputs' shapes. A given can be computed wherever it is needed.
     pub is_active: bool,
+    /// Its sizes follow from no others, as where data decides them. They are read from it as the model runs,
+    /// like those of an input.
+    pub is_root: bool,
     /// The elements of a short list that is not constant.
     list: Option<Vec<Size>>,
 }
@@ -40,7 +43,7 @@ pub struct Facts {
     pub tensors: Vec<Fact>,
     /// By operator and axis of its outputs.
     pub cuttable: HashMap<(usize, usize), Cuttable>,
-    /// The shapes are right in a run in which all of these are zero. They follow from the inputs' shapes alone.
+    /// The shapes are right in a run in which all of these are zero. They follow from the shapes of inputs and roots alone.
     pub conditions: BTreeSet<Size>,
 }
 
@@ -87,14 +90,24 @@ impl Facts {
             product(walked.shape(tensor)) > LARGEST_GIVEN && !is_fixed(shape)
         };
         let is_active = *stateful
-            || reads.iter().chain(writes).any(|&tensor| self.tensors[tensor].is_active)
+            || reads.iter().any(|&tensor| self.tensors[tensor].is_active)
             || measures.iter().any(|&tensor| self.tensors[tensor].shape.is_none())
             || writes.iter().zip(&shapes).any(is_large);
         let is_constant =
             !is_active && measures.is_empty() && reads.iter().all(|&it| self.tensors[it].is_constant);
         for (&tensor, shape) in writes.iter().zip(shapes) {
             let value = &walked.values[tensor];
-            let mut fact = Fact { shape, is_constant, is_active, list: None };
+            let fixed = (shape.is_none() && is_active)
+                .then(|| operators::fixed_axes(&walked.node(index), operands.as_ref()))
+                .flatten();
+            let root = fixed.map(|fixed| {
+                let size = |(axis, &size): (_, &Dim)| {
+                    if fixed.contains(&axis) { size.into() } else { Size::axis(tensor, axis, size) }
+                };
+                value.shape.iter().enumerate().map(size).collect()
+            });
+            let (is_root, shape) = (root.is_some(), shape.or(root));
+            let mut fact = Fact { shape, is_constant, is_active, is_root, list: None };
             if !is_constant && let Some(elements) = elements(tensor, value, &fact) {
                 let followed =
                     operands.as_ref().and_then(|node| lists::evaluate(node, value)).filter(|list| {
@@ -136,7 +149,9 @@ impl Facts {
         let Some(outputs) = is_understood.and_then(|_| operators::describe(node)) else {
             let holds = self.is_always_as_walked(walked, operator, node);
             return values()
-                .map(|it| Some(fixed(&it.shape)).filter(|shape| holds && describes(shape, it)))
+                .map(|it| {
+                    Some(fixed(&it.shape)).filter(|shape| holds && !it.is_bound && describes(shape, it))
+                })
                 .collect();
         };
         let described = [outputs.first()].into_iter().chain(outputs.others.iter().cloned()).map(Some);
@@ -200,7 +215,6 @@ fn is_fixed(shape: &Option<Shape>) -> bool {
 fn describes(shape: &[Size], value: &Value) -> bool {
     let is_tensor = value.sequence.is_none() && !value.element.is_object();
     is_tensor
-        && !value.is_bound
         && shape.iter().all(Size::is_tractable)
         && shape.iter().map(Size::fitted).eq(value.shape.iter().copied())
 }

@@ -40,12 +40,9 @@ pub fn is_quantiser(kind: &str) -> bool {
 impl Quantised {
     pub fn new(walked: &Walked, facts: &Facts) -> Self {
         let (operators, mut found) = (walked.operators(), Self::default());
-        // By tensor. `None` stands for the model's caller, and for a reader that cannot be in a group.
-        let mut readers = vec![Vec::new(); walked.graph.tensors.len()];
-        for (index, operator) in operators.iter().enumerate() {
-            operator.reads.iter().for_each(|&it| readers[it].push((!operator.stateful).then_some(index)));
-        }
-        walked.graph.subgraphs[0].outputs.iter().for_each(|&output| readers[output].push(None));
+        // A stateful reader cannot be in a group, and so is like the model's caller.
+        let grouped = |reader: &Option<usize>| reader.filter(|&index| !operators[index].stateful);
+        let readers: Vec<Vec<_>> = walked.readers.iter().map(|it| it.iter().map(grouped).collect()).collect();
         let is_dynamic = |tensor: &TensorId| {
             facts.tensors[*tensor].shape.iter().flatten().any(|it| it.constant().is_none())
         };

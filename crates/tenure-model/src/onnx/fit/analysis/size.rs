@@ -37,9 +37,9 @@ type Terms = BTreeMap<Vec<Size>, Dim>;
 
 #[derive(Hash)]
 pub(crate) enum Form {
-    /// Of an input of the model.
+    /// Of an input of the model, or of a root.
     Axis(TensorId, usize),
-    /// Of a list that the model computes before its first step.
+    /// Of a list that the model computes from shapes and constants.
     Element(TensorId, usize),
     Sum(Terms),
     /// Rounded toward zero. Dividing by zero changes nothing.
@@ -125,14 +125,21 @@ impl Size {
 
     /// The lists that it takes elements from.
     pub fn lists(&self) -> Vec<TensorId> {
-        let (mut seen, mut open, mut lists) = (BTreeSet::new(), vec![self], Vec::new());
+        self.leaves(|form| if let Form::Element(list, _) = form { Some(*list) } else { None })
+    }
+
+    /// The inputs and roots whose axes it follows.
+    pub fn measured(&self) -> Vec<TensorId> {
+        self.leaves(|form| if let Form::Axis(tensor, _) = form { Some(*tensor) } else { None })
+    }
+
+    fn leaves(&self, tensor: fn(&Form) -> Option<TensorId>) -> Vec<TensorId> {
+        let (mut seen, mut open, mut found) = (BTreeSet::new(), vec![self], Vec::new());
         while let Some(size) = open.pop() {
-            match size.form() {
-                Form::Element(list, _) => lists.push(*list),
-                form => open.extend(form.parts().into_iter().filter(|part| seen.insert(part.key()))),
-            }
+            found.extend(tensor(size.form()));
+            open.extend(size.form().parts().into_iter().filter(|part| seen.insert(part.key())));
         }
-        lists
+        found
     }
 
     pub fn minimum(&self, other: impl Into<Self>) -> Self {

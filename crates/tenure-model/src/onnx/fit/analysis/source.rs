@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use super::facts::Facts;
-use super::operators::is_element_wise;
+use super::operators::{departs_from_specification, is_element_wise};
 use super::quantised::{Quantised, is_quantiser};
 use super::size::Size;
 use super::walked::Walked;
@@ -12,7 +12,7 @@ use crate::Options;
 use crate::error::Result;
 use crate::graph::{Operator, TensorId};
 use crate::onnx::element::Element;
-use crate::onnx::proto::ModelProto;
+use crate::onnx::proto::{ModelProto, ValueInfo};
 
 pub struct Source<'a> {
     walked: Walked<'a>,
@@ -20,9 +20,11 @@ pub struct Source<'a> {
     pub quantised: Quantised,
     /// By tensor: the first of those that element-wise operators give the same shape.
     pub families: Vec<TensorId>,
-    /// Constants that the runtime looks for only in their reader's own graph: convolutions' biases,
-    /// scales and zero points. For each that is stored, or is the Identity of one that is: the stored tensor.
+    /// Constants that the runtime looks for only in their reader's own graph: scales and zero points.
+    /// For each that is stored, or is the Identity of one that is: the stored tensor.
     pub locals: HashMap<TensorId, TensorId>,
+    /// The runtime allocates a branch's results by the specification's shapes, so its kernels must keep to those.
+    pub may_branch: bool,
 }
 
 impl<'a> Deref for Source<'a> {
@@ -38,7 +40,9 @@ impl<'a> Source<'a> {
         let walked = Walked::new(model, options)?;
         let facts = Facts::new(&walked);
         let (families, locals) = (families(&walked, &facts), locals(&walked));
-        Ok(Self { quantised: Quantised::new(&walked, &facts), walked, facts, families, locals })
+        let may_branch =
+            (0..walked.operators().len()).all(|index| !departs_from_specification(&walked.node(index)));
+        Ok(Self { may_branch, quantised: Quantised::new(&walked, &facts), walked, facts, families, locals })
     }
 
     /// Empty if they are not known.
@@ -46,16 +50,38 @@ impl<'a> Source<'a> {
         self.facts.tensors[tensor].shape.as_deref().unwrap_or_default()
     }
 
+    /// Whether its shape is the same in every run.
+    pub fn is_static(&self, tensor: TensorId) -> bool {
+        self.facts.tensors[tensor]
+            .shape
+            .as_ref()
+            .is_some_and(|it| it.iter().all(|size| size.constant().is_some()))
+    }
+
     /// Its type where it is sliced, or passes between graphs.
     pub fn carried_element(&self, tensor: TensorId) -> Element {
         if self.quantised.pairs.contains_key(&tensor) { Element::UINT8 } else { self.element(tensor) }
     }
 
-    /// Whether it has axes of known sizes, and a type that the runtime can slice, join and pass on.
-    pub fn is_plain(&self, tensor: TensorId) -> bool {
+    /// Whether it has a type that the runtime can slice, join and pass on.
+    pub fn has_usual_type(&self, tensor: TensorId) -> bool {
         let element = self.element(tensor);
         let is_usual = matches!(element, Element::FLOAT | Element::FLOAT16 | Element::DOUBLE | Element::BOOL);
-        (is_usual || element.is_integer()) && !self.sizes(tensor).is_empty()
+        (is_usual || element.is_integer()) && self.values[tensor].sequence.is_none()
+    }
+
+    /// Whether it also has axes of known sizes.
+    pub fn is_plain(&self, tensor: TensorId) -> bool {
+        self.has_usual_type(tensor) && !self.sizes(tensor).is_empty()
+    }
+
+    /// Whether all of the model's work can lie in a branch, which must declare its results.
+    pub fn can_be_wrapped(&self) -> bool {
+        let is_declared = |output: &ValueInfo| {
+            let tensor = self.ids.get(output.name).filter(|&&it| self.has_usual_type(it));
+            tensor.is_some_and(|&it| output.element == Some(self.element(it)))
+        };
+        self.may_branch && self.model.graph.outputs.iter().all(is_declared)
     }
 }
 
@@ -72,7 +98,6 @@ fn locals(walked: &Walked) -> HashMap<TensorId, TensorId> {
         let origin = |input: TensorId| Some((input, *origins.get(&input)?));
         match (walked.proto(index).kind, &walked.inputs(index)[..], &operator.writes[..]) {
             ("Identity", &[Some(input)], &[output]) => origins.extend(origin(input).map(|it| (output, it.1))),
-            ("Conv", &[_, _, Some(bias)], _) => locals.extend(origin(bias)),
             // Blocks' scales are as large as weights.
             (kind, [_, parameters @ ..], _) if is_quantiser(kind) => {
                 let small = parameters.iter().flatten().filter(|&&it| walked.shape(it).len() <= 1);

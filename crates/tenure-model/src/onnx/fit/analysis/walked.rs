@@ -18,6 +18,8 @@ pub struct Walked<'a> {
     pub values: Vec<Value>,
     /// The main graph's.
     pub ids: HashMap<String, TensorId>,
+    /// By tensor: the main graph's operators that read it, and `None` for the model's caller.
+    pub readers: Vec<Vec<Option<usize>>>,
 }
 
 impl<'a> Walked<'a> {
@@ -25,7 +27,12 @@ impl<'a> Walked<'a> {
         let (graph, values) = walk::infer(model, options)?;
         let main = graph.tensors.iter().enumerate().filter(|(_, tensor)| tensor.subgraph == 0);
         let ids = main.map(|(id, tensor)| (tensor.name.clone(), id)).collect();
-        Ok(Self { model, graph, values, ids })
+        let mut readers = vec![Vec::new(); graph.tensors.len()];
+        for (index, operator) in graph.subgraphs[0].operators.iter().enumerate() {
+            operator.reads.iter().for_each(|&read| readers[read].push(Some(index)));
+        }
+        graph.subgraphs[0].outputs.iter().for_each(|&output| readers[output].push(None));
+        Ok(Self { model, graph, values, ids, readers })
     }
 
     pub fn opset(&self) -> i64 {
@@ -53,6 +60,13 @@ impl<'a> Walked<'a> {
             opset: self.model.opsets.get(proto.domain).copied().unwrap_or(0),
             inputs: self.inputs(operator).into_iter().map(|it| Some(self.values[it?].clone())).collect(),
         }
+    }
+
+    /// The start of new names. A model that was fitted before has such names, in its subgraphs too.
+    pub fn unused_prefix(&self, word: &str) -> String {
+        let is_unused =
+            |prefix: &String| self.graph.tensors.iter().all(|tensor| !tensor.name.starts_with(prefix));
+        (0..).map(|count| format!("{word}{count}_")).find(is_unused).unwrap_or_default()
     }
 
     pub fn name(&self, tensor: TensorId) -> &str {

@@ -1,17 +1,16 @@
 //! Writes the nodes that compute a [`Size`].
 
-use super::message;
 use super::scopes::Scopes;
 use crate::graph::Dim;
 use crate::onnx::element::Element;
 use crate::onnx::fit::analysis::{Form, Size, Source};
 
-/// The name of a list that holds the size. What is not constant is computed once, in the main graph.
+/// The name of a list that holds the size. What is not constant is computed once, in the top scope.
 pub fn number(scopes: &mut Scopes, source: &Source, size: &Size) -> String {
     if let Some(constant) = size.constant() {
         return scopes.ints(&[constant]);
     }
-    scopes.in_main(|scopes| {
+    scopes.in_top(|scopes| {
         scopes.remembered(vec![size.key().to_string()], |scopes| compute(scopes, source, size.form()))
     })
 }
@@ -31,12 +30,7 @@ fn compute(scopes: &mut Scopes, source: &Source, form: &Form) -> String {
         &Form::Axis(input, axis) => scopes.size(source.name(input), axis),
         &Form::Element(list, index) => {
             scopes.note_read(list);
-            let wide = scopes.fresh("Cast");
-            scopes.push(message::with_int(
-                message::node("Cast", &[source.name(list)], &[&wide]),
-                "to",
-                Element::INT64.0,
-            ));
+            let wide = scopes.cast(source.name(list), Element::INT64);
             let (flat, index) = (scopes.ints(&[-1]), scopes.ints(&[index as Dim]));
             let flat = scopes.apply("Reshape", &[&wide, &flat]);
             scopes.apply("Gather", &[&flat, &index])
@@ -56,11 +50,7 @@ fn compute(scopes: &mut Scopes, source: &Source, form: &Form) -> String {
             scopes.apply("Div", &[&parts[0], &parts[1]])
         }
         Form::Quotient(_) => scopes.divide(&parts[0], &parts[1]),
-        // Min takes no integers before opset 12.
-        Form::Minimum(_) => {
-            let is_less = scopes.apply("Less", &[&parts[0], &parts[1]]);
-            scopes.apply("Where", &[&is_less, &parts[0], &parts[1]])
-        }
+        Form::Minimum(_) => scopes.minimum(&parts[0], &parts[1]),
         Form::IfZero(_) => scopes.if_equal(&parts[0], 0, &parts[1], &parts[2]),
         Form::Broadcast(_) => {
             parts.into_iter().reduce(|a, b| scopes.if_equal(&a, 1, &b, &a)).unwrap_or_default()

@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::arithmetic::{list, number};
 use super::scopes::{OPEN_END, Scopes};
-use crate::graph::{Dim, TensorId};
+use crate::graph::TensorId;
 use crate::onnx::fit::analysis::{Size, Source};
 use crate::splitting::{Body, Cut, Network, Span};
 
-/// How a cut divides the tensors of one run.
+/// How a cut divides the tensors of one run. Its numbers are computed once, in the top scope.
 pub struct Ruler {
-    units_per_turn: Dim,
     /// How many units there are, if every rule holds.
     units: Size,
+    turns: Size,
+    /// The units in a turn, and those that it leaves to the others.
+    own: Size,
+    others: Size,
     /// A number that is zero if every rule holds, unless they always do. If not, the loop has one turn,
     /// whose pieces are the whole tensors.
     violation: Option<String>,
-    pub is_proportional: bool,
     is_elastic: bool,
 }
 
@@ -52,25 +54,36 @@ impl Ruler {
             body.rules(network, index).map(|(step, rule)| (network.steps[step].operator, rule.axis));
         let mut conditions: BTreeSet<_> =
             of_rules.flat_map(|key| source.facts.cuttable[&key].conditions.iter().cloned()).collect();
-        conditions.extend(source.facts.conditions.iter().cloned());
+        // No size here follows from a root that is made later.
+        let is_made = |&tensor: &TensorId| {
+            !source.facts.tensors[tensor].is_root || scopes.roots.iter().any(|it| it.0 == tensor)
+        };
+        conditions
+            .extend(source.facts.conditions.iter().filter(|it| it.measured().iter().all(is_made)).cloned());
         if is_elastic {
             conditions.extend(sizes().map(|(_, size)| &size - &size / &units * &units));
             conditions.retain(|zero| zero.constant() != Some(0));
         }
         let violation = (!conditions.is_empty()).then(|| {
-            scopes.in_main(|scopes| {
+            scopes.in_top(|scopes| {
                 let conditions = list(scopes, source, &Vec::from_iter(conditions));
                 let misses = scopes.apply("Abs", &[&conditions]);
                 scopes.apply("ReduceSum", &[&misses])
             })
         });
-        Self { units_per_turn: cut.units_per_turn, units, violation, is_proportional, is_elastic }
+        let turns = ((&units + (cut.units_per_turn - 1)) / cut.units_per_turn).maximum(1);
+        let own = ((&units + &turns - 1) / &turns).maximum(1);
+        Self { others: (&units - &own).maximum(0), units, turns, own, violation, is_elastic }
+    }
+
+    pub fn always_holds(&self) -> bool {
+        self.violation.is_none()
     }
 
     /// The first size where every rule holds, and the second otherwise.
     fn either(&self, scopes: &mut Scopes, source: &Source, split: &Size, whole: &Size) -> String {
         let Some(violation) = &self.violation else { return number(scopes, source, split) };
-        scopes.in_main(|scopes| {
+        scopes.in_top(|scopes| {
             let [split, whole] = [split, whole].map(|size| number(scopes, source, size));
             scopes.if_equal(violation, 0, &split, &whole)
         })
@@ -78,37 +91,51 @@ impl Ruler {
 
     /// There is always one.
     pub fn turns(&self, scopes: &mut Scopes, source: &Source) -> String {
-        let turns = ((&self.units + (self.units_per_turn - 1)) / self.units_per_turn).maximum(1);
-        let turns = self.either(scopes, source, &turns, &1.into());
-        scopes.scalar(&turns)
+        self.either(scopes, source, &self.turns, &1.into())
+    }
+
+    /// A tensor's rows for each unit.
+    fn rate(&self, source: &Source, tensor: TensorId, span: Span) -> Size {
+        if self.is_elastic { &source.sizes(tensor)[span.axis] / &self.units } else { span.rate.into() }
+    }
+
+    /// The rows by which a piece moves in a turn, and the rows that it lacks.
+    pub fn strides(&self, scopes: &mut Scopes, source: &Source, tensor: TensorId, span: Span) -> [String; 2] {
+        let step =
+            self.either(scopes, source, &(&self.own * self.rate(source, tensor, span)).maximum(1), &1.into());
+        [step, self.either(scopes, source, &self.lacking(source, tensor, span), &0.into())]
+    }
+
+    fn lacking(&self, source: &Source, tensor: TensorId, span: Span) -> Size {
+        (&self.others * self.rate(source, tensor, span) - (span.halo[0] + span.halo[1])).maximum(0)
     }
 }
 
-/// Where a turn lies along one cut.
+/// Where a turn lies along one cut. Every turn has the same shapes: pieces at the ends are moved inward.
 pub struct Position {
     pub ruler: Ruler,
-    /// The units before this turn's, and after. The second is not positive in the last turn.
+    /// The units before this turn's.
     before: String,
-    after: String,
 }
 
 impl Position {
     pub fn new(scopes: &mut Scopes, source: &Source, ruler: Ruler, turn: &str) -> Self {
-        let each = scopes.ints(&[ruler.units_per_turn]);
-        let before = scopes.apply("Mul", &[turn, &each]);
-        let after = if ruler.is_proportional {
-            String::new()
-        } else {
-            let after_first = ruler.either(scopes, source, &(&ruler.units - ruler.units_per_turn), &0.into());
-            scopes.apply("Sub", &[&after_first, &before])
-        };
-        Self { ruler, before, after }
+        let [own, others] = [&ruler.own, &ruler.others].map(|units| number(scopes, source, units));
+        let before = scopes.apply("Mul", &[turn, &own]);
+        Self { before: scopes.minimum(&before, &others), ruler }
     }
 
-    /// The rows that a piece lacks at the front, or at the back.
-    fn missing(&self, scopes: &mut Scopes, span: Span, end: usize) -> String {
-        let rows = scopes.linear([&self.before, &self.after][end], span.rate, -span.halo[end], 1);
-        scopes.if_positive(&rows, &rows, 0)
+    /// The rows that a piece lacks at the front. In the first turn there are none.
+    fn front(&self, scopes: &mut Scopes, source: &Source, tensor: TensorId, span: Span) -> String {
+        let rate = number(scopes, source, &self.ruler.rate(source, tensor, span));
+        let own = scopes.apply("Mul", &[&self.before, &rate]);
+        if span.halo == [0; 2] {
+            return own;
+        }
+        let (front, lacking) =
+            (scopes.linear(&own, 1, -span.halo[0], 1), self.ruler.lacking(source, tensor, span));
+        let (front, lacking) = (scopes.if_positive(&front, &front, 0), number(scopes, source, &lacking));
+        scopes.minimum(&front, &lacking)
     }
 
     /// The start and end of the slice that takes `to` out of a larger piece of a tensor, or out of the
@@ -124,28 +151,14 @@ impl Position {
         if from == Some(to) {
             return None;
         }
-        let ruler = &self.ruler;
-        if ruler.is_proportional {
-            let size = &source.sizes(tensor)[to.axis];
-            let rate = if ruler.is_elastic { size / &ruler.units } else { to.rate.into() };
-            let (rate, each) = (ruler.either(scopes, source, &rate, size), ruler.units_per_turn);
-            let end = scopes.linear(&self.before, 1, each, 1);
-            return Some([&self.before, &end].map(|units| scopes.apply("Mul", &[units, &rate])));
-        }
-        let [front, back] = [0, 1].map(|end| {
-            let (own, outer) =
-                (self.missing(scopes, to, end), from.map(|from| self.missing(scopes, from, end)));
-            outer.map_or(own.clone(), |outer| scopes.apply("Sub", &[&own, &outer]))
-        });
-        let from_end = scopes.linear(&back, -1, 0, 1);
-        Some([front, scopes.if_positive(&back, &from_end, OPEN_END)])
-    }
-
-    /// The start and end of the rows that a piece adds to its result.
-    pub fn kept(&self, scopes: &mut Scopes, span: Span) -> [String; 2] {
-        let (own, outer) = (scopes.linear(&self.before, span.rate, 0, 1), self.missing(scopes, span, 0));
-        let start = scopes.apply("Sub", &[&own, &outer]);
-        let end = scopes.linear(&start, 1, self.ruler.units_per_turn * span.rate, 1);
-        [start, scopes.if_positive(&self.after, &end, OPEN_END)]
+        let (own, outer) = (
+            self.front(scopes, source, tensor, to),
+            from.map(|from| self.front(scopes, source, tensor, from)),
+        );
+        let start = outer.map_or(own.clone(), |outer| scopes.apply("Sub", &[&own, &outer]));
+        let count = &source.sizes(tensor)[to.axis] - self.ruler.lacking(source, tensor, to);
+        let count = self.ruler.either(scopes, source, &count, &OPEN_END.into());
+        let end = scopes.apply("Add", &[&start, &count]);
+        Some([start, end])
     }
 }

@@ -66,8 +66,7 @@ pub fn carried(nodes: &mut Nodes, name: String) -> String {
         name = convert(nodes, tensor, &name, Element::UINT8);
     }
     // The runtime aborts if it drops a QuantizeLinear that a subgraph reads. This view stands between them.
-    let same = nodes.scopes.ints(&vec![0; nodes.source.shape(tensor).len()]);
-    let view = nodes.scopes.apply("Reshape", &[&name, &same]);
+    let view = nodes.scopes.reshape(&name, &vec![0; nodes.source.shape(tensor).len()]);
     nodes.scopes.current = current;
     view
 }

@@ -1,14 +1,15 @@
-//! Writes a stage as a Loop for each of its cuts.
+//! Writes a stage as a loop for each of its cuts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::bounds::{Position, Ruler};
-use super::message::{self, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, Message};
 use super::nodes::Nodes;
+use super::scopes::Bounds;
+use super::stacks::Stack;
 use super::{groups, runs};
-use crate::graph::{Dim, TensorId};
-use crate::onnx::element::Element;
-use crate::onnx::fit::analysis::SEQUENCE_OPSET;
+use crate::graph::TensorId;
+use crate::onnx::fit::analysis::{has_long_rows, stacked};
+use crate::onnx::message::{self, Message};
 use crate::splitting::{Action, Entry, Network, Operand, Piece, Rule, Span, Split};
 
 /// What surrounds a network: nothing, or the loop of which it is one turn.
@@ -20,9 +21,16 @@ pub struct Context {
     rules: HashMap<usize, Rule>,
     /// By tensor, where the loop cuts it.
     spans: HashMap<TensorId, Span>,
+    /// The results that are never joined, and the stacks of those that have been made.
+    unjoined: HashSet<TensorId>,
+    stacks: HashMap<TensorId, Stack>,
 }
 
 impl Context {
+    pub fn new(nodes: &Nodes, network: &Network, entries: &[Entry]) -> Self {
+        Self { unjoined: stacked(nodes.source, network, entries), ..Self::default() }
+    }
+
     fn read(&self, nodes: &mut Nodes, tensor: TensorId) -> String {
         self.names.get(&tensor).cloned().unwrap_or_else(|| nodes.read(tensor))
     }
@@ -41,11 +49,19 @@ impl Context {
     }
 
     pub fn write_stage(&mut self, nodes: &mut Nodes, network: &Network, split: &Split) {
-        let is_main = self.spans.is_empty();
-        let name =
-            |piece: &Piece| if is_main { nodes.result(piece) } else { self.define(nodes, piece.tensor) };
-        let results: Vec<_> = split.stage.body.results().map(name).collect();
-        Stage { network, split, context: self }.write_loop(nodes, &mut Vec::new(), &results);
+        let stacks = Stage { network, split, context: self }.write_loop(nodes, &mut Vec::new());
+        for (piece, stack) in split.stage.body.results().zip(stacks) {
+            if self.unjoined.contains(&piece.tensor) {
+                self.stacks.insert(piece.tensor, stack);
+            } else {
+                let name = if self.spans.is_empty() {
+                    nodes.result(piece)
+                } else {
+                    self.define(nodes, piece.tensor)
+                };
+                join(nodes, &stack, piece, 0, &name);
+            }
+        }
     }
 
     fn write_turn(&mut self, nodes: &mut Nodes, network: &Network, entries: &[Entry]) {
@@ -71,51 +87,51 @@ struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    /// Writes the loop over the next cut, given the positions along the earlier ones, and joins its
-    /// pieces under the names of `results`.
-    fn write_loop(&self, nodes: &mut Nodes, positions: &mut Vec<Position>, results: &[String]) {
-        let (index, body) = (positions.len(), &self.split.stage.body);
-        let ruler =
-            Ruler::new(&mut nodes.scopes, nodes.source, self.network, body, index, self.split.cuts[index]);
-        let turns = ruler.turns(&mut nodes.scopes, nodes.source);
-        let joins: Vec<_> = body.results().map(|piece| Join::new(nodes, piece, index)).collect();
-        let mut inputs = vec![turns, String::new()];
-        inputs.extend(joins.iter().map(|join| join.empty(nodes)));
+    /// Writes the loop over the next cut, given the positions along the earlier ones.
+    fn write_loop(&self, nodes: &mut Nodes, positions: &mut Vec<Position>) -> Vec<Stack> {
+        let (index, body, source) = (positions.len(), &self.split.stage.body, nodes.source);
+        let ruler = Ruler::new(&mut nodes.scopes, source, self.network, body, index, self.split.cuts[index]);
+        let (turns, is_scan) = (ruler.turns(&mut nodes.scopes, source), nodes.design.is_ort_only);
+        let turns = if is_scan { nodes.scopes.range(&turns) } else { nodes.scopes.scalar(&turns) };
 
         nodes.scopes.enter();
-        let [turn, goes_on, name] = ["turn", "goes_on", "body"].map(|hint| nodes.scopes.fresh(hint));
-        positions.push(Position::new(&mut nodes.scopes, nodes.source, ruler, &turn));
+        let turn = nodes.scopes.fresh("turn");
+        positions.push(Position::new(&mut nodes.scopes, source, ruler, &turn));
         let pieces = if positions.len() == self.split.cuts.len() {
             self.write_turn(nodes, positions)
         } else {
-            let bands: Vec<_> = joins.iter().map(|_| nodes.scopes.fresh("band")).collect();
-            self.write_loop(nodes, positions, &bands);
-            bands
+            let stacks = self.write_loop(nodes, positions);
+            let band = |(piece, stack): (&Piece, Stack)| {
+                let name = nodes.scopes.fresh("band");
+                join(nodes, &stack, piece, index + 1, &name);
+                name
+            };
+            body.results().zip(stacks).map(band).collect()
         };
-        let scalar = |name: &str, element| message::value_info(name, message::tensor_type(element, Some([])));
-        let still = nodes.scopes.apply("Identity", &[&goes_on]);
-        let mut interface = (Message::default().bytes(GRAPH_NAME, name))
-            .children(GRAPH_INPUT, [scalar(&turn, Element::INT64), scalar(&goes_on, Element::BOOL)])
-            .child(GRAPH_OUTPUT, scalar(&still, Element::BOOL));
-        for (join, piece) in joins.iter().zip(&pieces) {
-            let before = nodes.scopes.fresh("pieces");
-            let after = join.add(nodes, &before, piece);
-            interface =
-                interface.child(GRAPH_INPUT, join.info(&before)).child(GRAPH_OUTPUT, join.info(&after));
-        }
-        let scope = nodes.scopes.leave(interface);
-
-        let name = |(join, result): (&Join, &String)| {
-            if join.is_sequence { nodes.scopes.fresh("pieces") } else { result.clone() }
+        let output = |(piece, name): (&Piece, String)| {
+            let is_fixed = source.is_static(piece.tensor)
+                && self.context.spans.is_empty()
+                && positions[..=index].iter().all(|it| it.ruler.always_holds());
+            // A Scan then allocates its stack before its first turn, and so leaves no hole below it.
+            let shape = piece.without_halo().shape(self.network, &self.split.cuts[..=index]);
+            let sizes =
+                shape.into_iter().map(|size| if is_fixed { message::size(size) } else { Message::default() });
+            let kind = message::tensor_type(source.carried_element(piece.tensor), Some(sizes));
+            message::value_info(&groups::carried(nodes, name), kind)
         };
-        let outputs: Vec<_> = joins.iter().zip(results).map(name).collect();
-        nodes.scopes.scope().nodes.push((message::node("Loop", &inputs, &outputs), vec![("body", scope)]));
-        for ((join, pieces), result) in
-            joins.iter().zip(&outputs).zip(results).filter(|((join, _), _)| join.is_sequence)
-        {
-            let node = message::node("ConcatFromSequence", &[pieces], &[result]);
-            nodes.scopes.push(message::with_int(node, "axis", join.axis as i64));
+        let outputs = body.results().zip(pieces).map(output).collect();
+        let (scopes, ruler) = (&mut nodes.scopes, &positions[index].ruler);
+        let names: Vec<_> = body.results().map(|_| scopes.fresh("stack")).collect();
+        match is_scan {
+            true => scopes.leave_scan(&turn, &turns, outputs, &names),
+            false => scopes.leave_loop(&turn, &turns, outputs, &names),
         }
+        let stack = |(piece, name): (&Piece, String)| {
+            let span = piece.without_halo().result_span(index);
+            let strides = ruler.strides(scopes, source, piece.tensor, span);
+            Stack::new(scopes, name, span.axis, &strides)
+        };
+        body.results().zip(names).map(stack).collect()
     }
 
     /// Returns the names of the results' pieces.
@@ -129,25 +145,18 @@ impl Stage<'_> {
         for action in &body.actions {
             match *action {
                 Action::Slice { from, to } => {
-                    let outer = |cut: usize| {
-                        if let Operand::Piece(piece) = from { body.pieces[piece].spans[cut] } else { None }
-                    };
-                    let spans = body.pieces[to]
-                        .spans
-                        .iter()
-                        .enumerate()
-                        .filter_map(|(cut, span)| Some((cut, (*span)?)));
-                    let bounds = spans.map(|(cut, span)| {
-                        let tensor = body.pieces[to].tensor;
-                        (
-                            span.axis,
-                            positions[cut].rows(&mut nodes.scopes, nodes.source, tensor, outer(cut), span),
-                        )
-                    });
-                    let bounds: Vec<_> = bounds.filter_map(|(axis, bounds)| Some((axis, bounds?))).collect();
-                    let source = read(nodes, &names, from);
-                    names[to] =
-                        slice(nodes, source, &bounds, |nodes| self.context.piece(nodes, &body.pieces[to]));
+                    let (piece, outer) = (
+                        &body.pieces[to],
+                        if let Operand::Piece(it) = from { Some(&body.pieces[it]) } else { None },
+                    );
+                    let bounds = bounds(nodes, positions, outer, piece);
+                    if let Some(stack) = from.whole().and_then(|tensor| self.context.stacks.get(&tensor)) {
+                        names[to] = self.context.piece(nodes, piece);
+                        stack.gather(&mut nodes.scopes, &bounds, &names[to]);
+                    } else {
+                        let source = read(nodes, &names, from);
+                        names[to] = slice(nodes, source, &bounds, |nodes| self.context.piece(nodes, piece));
+                    }
                 }
                 Action::Run { .. } | Action::Keep(_) if self.split.inner.is_some() => {}
                 Action::Run { step, ref rules, ref inputs, ref outputs } => {
@@ -169,14 +178,12 @@ impl Stage<'_> {
                     );
                 }
                 Action::Keep(piece) => {
-                    let spans = body.pieces[piece]
-                        .spans
-                        .iter()
-                        .flatten()
-                        .zip(positions)
-                        .filter(|(_, at)| !at.ruler.is_proportional);
-                    let bounds: Vec<_> =
-                        spans.map(|(&span, at)| (span.axis, at.kept(&mut nodes.scopes, span))).collect();
+                    let bounds = bounds(
+                        nodes,
+                        positions,
+                        Some(&body.pieces[piece]),
+                        &body.pieces[piece].without_halo(),
+                    );
                     // It must not share the piece's symbols, or the runtime would give them one buffer.
                     kept.push(slice(nodes, names[piece].clone(), &bounds, |nodes| {
                         nodes.scopes.fresh("kept")
@@ -193,82 +200,44 @@ impl Stage<'_> {
                 .map(|(step, rule)| (self.network.steps[step].operator, rule.clone()))
                 .collect(),
             spans: body.pieces.iter().filter_map(|piece| Some((piece.tensor, piece.spans[0]?))).collect(),
+            ..Context::new(nodes, turn, entries)
         };
         context.write_turn(nodes, turn, entries);
         body.results().map(|piece| context.read(nodes, piece.tensor)).collect()
     }
 }
 
-/// `bounds` are a start and an end for each axis that is cut. `name` names the result, if there are any.
+/// Of a piece within a larger one, or within the whole tensor.
+fn bounds(nodes: &mut Nodes, positions: &[Position], outer: Option<&Piece>, piece: &Piece) -> Vec<Bounds> {
+    let along = |(cut, position): (usize, &Position)| {
+        let (from, to) = (outer.and_then(|outer| outer.spans[cut]), piece.spans[cut]?);
+        Some((to.axis, position.rows(&mut nodes.scopes, nodes.source, piece.tensor, from, to)?))
+    };
+    positions.iter().enumerate().filter_map(along).collect()
+}
+
+/// `name` names the result, if there are any bounds.
 fn slice(
     nodes: &mut Nodes,
     source: String,
-    bounds: &[(usize, [String; 2])],
+    bounds: &[Bounds],
     name: impl FnOnce(&mut Nodes) -> String,
 ) -> String {
     if bounds.is_empty() {
         return source;
     }
-    let [starts, ends] =
-        [0, 1].map(|end| nodes.scopes.concat(&bounds.iter().map(|it| it.1[end].clone()).collect::<Vec<_>>()));
-    let axes = nodes.scopes.ints(&bounds.iter().map(|&(axis, _)| axis as Dim).collect::<Vec<_>>());
     let (source, output) = (groups::carried(nodes, source), name(nodes));
-    nodes.scopes.push(message::node("Slice", &[&source, &starts, &ends, &axes], &[&output]));
+    nodes.scopes.slice(&source, bounds, &output);
     output
 }
 
-/// How a result's pieces are collected: in a sequence, or where a loop cannot carry one, in a growing tensor.
-struct Join {
-    element: Element,
-    rank: usize,
-    axis: usize,
-    is_sequence: bool,
-}
-
-impl Join {
-    fn new(nodes: &Nodes, piece: &Piece, cut: usize) -> Self {
-        Self {
-            element: nodes.source.carried_element(piece.tensor),
-            rank: nodes.source.shape(piece.tensor).len(),
-            axis: piece.spans[cut].map_or(0, |span| span.axis),
-            is_sequence: nodes.source.opset() >= SEQUENCE_OPSET,
+/// Makes one tensor of a result's pieces along a cut.
+fn join(nodes: &mut Nodes, stack: &Stack, piece: &Piece, cut: usize, output: &str) {
+    let axis = piece.result_span(cut).axis;
+    match has_long_rows(nodes.source, piece.tensor, axis) {
+        true => stack.gather(&mut nodes.scopes, &[], output),
+        false => {
+            stack.interleave(&mut nodes.scopes, nodes.source.shape(piece.tensor).len() - axis - 1, output)
         }
-    }
-
-    fn info(&self, name: &str) -> Message {
-        let tensor = message::tensor_type(self.element, Some(vec![Message::default(); self.rank]));
-        message::value_info(name, if self.is_sequence { message::sequence_type(tensor) } else { tensor })
-    }
-
-    fn empty(&self, nodes: &mut Nodes) -> String {
-        if !self.is_sequence {
-            return nodes.scopes.constant(self.element, &vec![0; self.rank], &[]);
-        }
-        let name = nodes.scopes.fresh("pieces");
-        nodes.scopes.push(message::with_int(
-            message::node("SequenceEmpty", &[""; 0], &[&name]),
-            "dtype",
-            self.element.0,
-        ));
-        name
-    }
-
-    fn add(&self, nodes: &mut Nodes, pieces: &str, piece: &str) -> String {
-        let piece = &groups::carried(nodes, piece.into());
-        let scopes = &mut nodes.scopes;
-        if self.is_sequence {
-            return scopes.apply("SequenceInsert", &[pieces, piece]);
-        }
-        // In the first turn this gives the empty tensor the piece's other sizes. A zero repeats its own.
-        let others: Vec<_> = (0..self.rank).map(|axis| Dim::from(axis != self.axis)).collect();
-        let (shape, others) = (scopes.apply("Shape", &[piece]), scopes.ints(&others));
-        let shape = scopes.apply("Mul", &[&shape, &others]);
-        let (pieces, joined) = (scopes.apply("Reshape", &[pieces, &shape]), scopes.fresh("pieces"));
-        scopes.push(message::with_int(
-            message::node("Concat", &[pieces.as_str(), piece], &[&joined]),
-            "axis",
-            self.axis as i64,
-        ));
-        joined
     }
 }

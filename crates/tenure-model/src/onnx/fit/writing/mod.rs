@@ -2,14 +2,16 @@
 
 mod arithmetic;
 mod bounds;
+mod branches;
+mod givens;
 mod groups;
 mod loops;
-mod main_graph;
-mod message;
 mod nodes;
 mod restated;
 mod rewrite;
 mod runs;
 mod scopes;
+mod stacks;
+mod top;
 
 pub use rewrite::rewrite;

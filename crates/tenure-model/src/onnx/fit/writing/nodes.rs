@@ -3,26 +3,25 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::arithmetic;
-use super::message::{self, Message, NODE_INPUT, NODE_NAME, NODE_OUTPUT};
 use super::scopes::{MAIN, Scopes};
 use crate::content::Content;
 use crate::graph::{Dim, TensorId};
-use crate::onnx::fit::analysis::Source;
-use crate::onnx::wire::{Field, fields};
+use crate::onnx::fit::analysis::{Design, Kernels, Source};
+use crate::onnx::message::{self, Message};
 use crate::splitting::{Piece, Span};
 
 pub struct Nodes<'a> {
     pub source: &'a Source<'a>,
     pub scopes: Scopes,
-    /// The old tensors that the main graph makes as it did.
+    pub kernels: &'a Kernels,
+    pub design: Design,
+    /// The old tensors that the top scope makes under their own names.
     pub made: HashSet<TensorId>,
     /// The name of each local constant's copy in each body.
     pub locals: BTreeMap<(TensorId, usize), String>,
     /// What each QuantizeLinear has made, by the name that the steps know it under.
     pub quantised: HashMap<String, Made>,
     file: &'a [u8],
-    /// The main graph's nodes, as stored.
-    records: Vec<Field<'a>>,
 }
 
 #[derive(Clone)]
@@ -33,19 +32,16 @@ pub struct Made {
 }
 
 impl<'a> Nodes<'a> {
-    pub fn new(source: &'a Source<'a>, file: &'a [u8], records: Vec<Field<'a>>) -> Self {
-        // A model that was fitted before has such names, in its subgraphs too.
-        let is_unused =
-            |prefix: &String| source.graph.tensors.iter().all(|tensor| !tensor.name.starts_with(prefix));
-        let prefix = (0..).map(|count| format!("fit{count}_")).find(is_unused).unwrap_or_default();
+    pub fn new(source: &'a Source<'a>, file: &'a [u8], kernels: &'a Kernels, design: Design) -> Self {
         Self {
             source,
-            scopes: Scopes::new(prefix),
+            scopes: Scopes::new(source.unused_prefix("fit")),
             made: HashSet::new(),
             locals: BTreeMap::new(),
             quantised: HashMap::new(),
             file,
-            records,
+            kernels,
+            design,
         }
     }
 
@@ -55,7 +51,7 @@ impl<'a> Nodes<'a> {
     }
 
     pub fn old(&self, operator: usize) -> Message {
-        self.quote(self.records[self.source.operators()[operator].position].bytes)
+        self.quote(self.source.proto(operator).message)
     }
 
     pub fn read(&mut self, tensor: TensorId) -> String {
@@ -71,7 +67,19 @@ impl<'a> Nodes<'a> {
         self.source.name(tensor).into()
     }
 
-    /// Names the tensor that a loop of the main graph joins from these pieces.
+    /// The name of a copy of a constant in the present graph. The runtime makes it as it loads the model, so
+    /// the file has the constant once, and in the main graph: one in a subgraph would be held three times.
+    pub fn local(&mut self, tensor: TensorId, name: String) -> String {
+        if self.scopes.current == MAIN
+            || name != self.source.name(tensor)
+            || !self.source.facts.tensors[tensor].is_constant
+        {
+            return name;
+        }
+        self.scopes.reshape(&name, self.source.shape(tensor))
+    }
+
+    /// Names the tensor that a loop of the top scope joins from these pieces.
     pub fn result(&mut self, piece: &Piece) -> String {
         let name = self.source.name(piece.tensor);
         if !self.source.graph.subgraphs[0].outputs.contains(&piece.tensor) {
@@ -119,12 +127,8 @@ impl<'a> Nodes<'a> {
         let (proto, mut made) = (self.source.proto(operator), outputs.iter().map(String::as_str));
         let outputs =
             proto.outputs.iter().map(|old| if old.is_empty() { "" } else { made.next().unwrap_or("") });
-        let head =
-            Message::default().texts(NODE_INPUT, inputs).texts(NODE_OUTPUT, &outputs.collect::<Vec<_>>());
-        let head = head.bytes(NODE_NAME, self.scopes.fresh(proto.name));
-        let stored = fields(self.records[self.source.operators()[operator].position].bytes).flatten();
-        let rest = stored.filter(|field| ![NODE_INPUT, NODE_OUTPUT, NODE_NAME].contains(&field.number));
-        self.scopes.push(rest.fold(head, |node, field| node.join(self.quote(field.record))));
+        let name = self.scopes.fresh(proto.name);
+        self.scopes.push(message::copy(self.file, proto, &name, inputs, &outputs.collect::<Vec<_>>()));
     }
 
     /// Writes a Shape or a Size without its tensor, which may never be whole.
@@ -134,8 +138,10 @@ impl<'a> Nodes<'a> {
         let bound = |at: Dim| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize;
         let (start, end) = (bound(node.int("start", 0)), bound(node.int("end", rank)));
         let shape = arithmetic::list(&mut self.scopes, self.source, &sizes[start..end.max(start)]);
+        let flat = self.scopes.ints(&[-1]);
         self.scopes.push(match node.kind() {
-            "Shape" => message::node("Identity", &[shape], &node.proto.outputs),
+            // The runtime would try to remove an Identity, and warn where a subgraph reads both of its ends.
+            "Shape" => message::node("Reshape", &[shape, flat], &node.proto.outputs),
             _ => message::with_int(message::node("ReduceProd", &[shape], &node.proto.outputs), "keepdims", 0),
         });
     }

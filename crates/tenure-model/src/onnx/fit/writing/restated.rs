@@ -1,11 +1,11 @@
 //! Operators that are told their output's shape, which must be stated anew for a piece.
 
 use super::arithmetic::{list, number};
-use super::message::{self, Message};
 use super::scopes::Scopes;
 use crate::graph::{Dim, TensorId, product};
 use crate::onnx::element::Element;
 use crate::onnx::fit::analysis::{Size, Source, resized_axes};
+use crate::onnx::message::{self, Message};
 use crate::onnx::node::Node;
 use crate::splitting::{Rule, Window};
 

@@ -7,17 +7,22 @@ use crate::graph::TensorId;
 use crate::onnx::fit::analysis::is_quantiser;
 use crate::splitting::{Rule, Step};
 
-/// Writes a step in the main graph.
+/// Writes a step in the top scope.
 pub fn keep(nodes: &mut Nodes, step: &Step) {
     let (source, operator) = (nodes.source, &nodes.source.operators()[step.operator]);
     nodes.made.extend(step.outputs.iter().filter(|it| !source.quantised.pairs.contains_key(it)));
     let has_heads = operator.reads.iter().any(|read| source.quantised.heads.contains_key(read));
-    if !operator.stateful && (has_heads || is_quantiser(&operator.kind)) {
+    if !operator.stateful && (has_heads || is_quantiser(&operator.kind) || needs_own_weights(nodes, step)) {
         let outputs: Vec<_> = step.outputs.iter().map(|&output| source.name(output).into()).collect();
         return run(nodes, step, &[], |nodes, at| Some(nodes.read(step.inputs[at]?)), &outputs);
     }
     step.inputs.iter().flatten().for_each(|&input| nodes.scopes.note_read(input));
     nodes.scopes.push(nodes.old(step.operator));
+}
+
+fn needs_own_weights(nodes: &Nodes, step: &Step) -> bool {
+    nodes.design.copies.are_local(nodes.source, step, &nodes.kernels[&step.operator])
+        || nodes.source.proto(step.operator).kind == "BatchNormalization"
 }
 
 /// Writes a step on pieces that are cut by `rules`. `input` names the input at a position.
@@ -30,9 +35,11 @@ pub fn run(
 ) {
     let (source, node) = (nodes.source, nodes.source.node(step.operator));
     let restated = restated::position(&node).filter(|_| !rules.is_empty());
+    let has_own_weights = needs_own_weights(nodes, step);
     let name = |(at, own): (usize, Option<TensorId>)| {
         let own = own.filter(|_| restated != Some(at))?;
         let name = input(nodes, at)?;
+        let name = if at > 0 && has_own_weights { nodes.local(step.inputs[at]?, name) } else { name };
         Some(groups::head(nodes, own, name))
     };
     let inputs = source.inputs(step.operator).into_iter().enumerate().map(name);

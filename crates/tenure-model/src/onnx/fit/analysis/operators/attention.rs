@@ -2,7 +2,10 @@
 //! and head size. An operator that reads or writes one runs whole.
 
 use super::axes::{Axis, Operands, Outputs, Shape};
+use super::kernel::{Kernel, ratio};
+use crate::graph::{Dim, product};
 use crate::onnx::fit::analysis::size::Size;
+use crate::onnx::node::Node;
 
 pub fn describe(node: &Operands) -> Option<Outputs> {
     let (batch, length) = (node.size((0, 0))?, node.size((0, 1))?);
@@ -69,4 +72,16 @@ fn attention(
     let total = node.size((bias + 1, 2)).map_or(key[2].clone(), |past| past + &key[2]);
     let cache = |[batch, heads, _, size]: [Size; 4]| -> Shape { vec![batch, heads, total.clone(), size] };
     Some(Outputs { others: vec![cache(key), cache(value)], ..Outputs::from_iter(axes) })
+}
+
+pub fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {
+    let queries = node.shape(0).ok().filter(|_| node.kind().ends_with("Attention"))?;
+    let has_weights = node.shape(1).is_ok_and(|shape| shape.len() == 2);
+    let (keys, (&width, rows)) = (node.dim(usize::from(!has_weights), -2).ok()?, queries.split_last()?);
+    let heads =
+        if queries.len() == 4 { 1 } else { node.maybe_int("num_heads").or(node.maybe_int("q_num_heads"))? };
+    let scores = ratio(product(&[product(rows), heads, keys]), product(output));
+    let kernel = Kernel::summing(output, 2 * keys + if has_weights { 3 * width } else { 0 });
+    // The queries, keys and values by head, the scores, and the result by head.
+    Some(Kernel { packed: has_weights.then_some(1), ..kernel }.with_scratch([3.0, scores, 1.0]))
 }

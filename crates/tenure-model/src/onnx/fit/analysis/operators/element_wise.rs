@@ -1,6 +1,9 @@
 //! Operators whose every element comes from the same element of their inputs.
 
 use super::axes::{Operands, Outputs};
+use super::kernel::{Kernel, Layouts, Reuse};
+use crate::graph::Dim;
+use crate::onnx::node::Node;
 
 const ELEMENT_WISE: &str = "
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil
@@ -34,4 +37,26 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
         },
         _ => None,
     }
+}
+
+pub fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {
+    let broadcasts = node.inputs.iter().flatten().any(|input| input.varies && input.shape != output);
+    let has_constant = node.inputs.iter().flatten().any(|input| !input.varies);
+    let has_bytes = node.optional(0)?.element.bits() == Some(8);
+    Some(match node.kind() {
+        "Identity" | "Dropout" => Kernel::from(Reuse::View).with_layouts(Layouts::Kept),
+        "Relu" | "Sigmoid" | "Tanh" | "HardSigmoid" => {
+            Kernel::from(Reuse::InPlace).with_layouts(Layouts::Kept)
+        }
+        "LeakyRelu" | "Elu" | "Selu" | "Softplus" | "Softsign" | "Clip" => Reuse::InPlace.into(),
+        "QuickGelu" | "HardSwish" => Kernel::default().with_layouts(Layouts::Kept),
+        "Add" | "Sum" | "Mul" if !broadcasts && !has_constant => {
+            Kernel::default().with_layouts(Layouts::Kept)
+        }
+        "BiasGelu" => Kernel::default().with_scratch([1.0]),
+        // It picks from each side into a tensor of its own, and merges those.
+        "Where" => Kernel::default().with_scratch([1.0, 1.0]),
+        kind if has_bytes && is_element_wise(kind) => Kernel::default().with_layouts(Layouts::Kept),
+        _ => return None,
+    })
 }

@@ -1,9 +1,10 @@
 //! Operators that move or pick elements.
 
 use super::axes::{Axis, Operands, Outputs, Shape};
+use super::kernel::{BLOCK, Kernel, Layouts, Reuse};
 use crate::graph::Dim;
 use crate::onnx::fit::analysis::size::Size;
-use crate::onnx::node;
+use crate::onnx::node::{self, Node};
 use crate::onnx::shapes::layout;
 use crate::splitting::{Window, reshape_rules};
 
@@ -205,4 +206,17 @@ fn slice(node: &Operands, input: &[Size]) -> Option<Outputs> {
 fn count(first: &Size, end: &Size, step: Dim) -> Size {
     let distance = if step > 0 { end - first } else { first - end };
     (distance.maximum(0) + (step.abs() - 1)) / step.abs()
+}
+
+pub fn kernel(node: &Node, _output: &[Dim]) -> Option<Kernel> {
+    let has_whole_blocks =
+        || (0..node.inputs.len()).all(|at| node.dim(at, 1).is_ok_and(|it| it % BLOCK == 0));
+    let layouts = match node.kind() {
+        "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => return Some(Reuse::View.into()),
+        "Transpose" if node.ints("perm")? == [0, 2, 3, 1] => Layouts::Undone,
+        "Concat" if node.int("axis", 1) == 1 && has_whole_blocks() => Layouts::Kept,
+        "QLinearConcat" => Layouts::Kept,
+        _ => return None,
+    };
+    Some(Kernel::default().with_layouts(layouts))
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::axes::{Axis, Operands, Outputs, Place};
+use super::kernel::{Kernel, ratio};
+use crate::graph::{self, Dim};
 use crate::onnx::fit::analysis::size::Size;
+use crate::onnx::node::Node;
 
 pub fn describe(node: &Operands) -> Option<Outputs> {
     match node.kind() {
@@ -106,4 +109,22 @@ fn einsum(node: &Operands) -> Option<Outputs> {
                 .collect(),
         ),
     }
+}
+
+pub fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {
+    let share = |position| Some(ratio(graph::product(node.shape(position).ok()?), graph::product(output)));
+    let (packed, scratch) = match node.kind() {
+        "QLinearMatMul" | "QGemm" => (3, vec![4.0]),
+        "DynamicQuantizeMatMul" => (1, vec![share(0)? / 4.0]),
+        kind if kind.contains("MatMul") || kind.contains("Gemm") => (1, Vec::new()),
+        // It transposes both operands for a product of matrices, and then the result.
+        "Einsum" => return Some(Kernel::default().with_scratch([share(0)?, share(1)?, 1.0])),
+        // The gates of every step at once, and the results.
+        "RNN" | "GRU" | "LSTM" => {
+            return Some(Kernel { packed: Some(1), ..Kernel::default() }.with_scratch([4.0, 1.0]));
+        }
+        _ => return None,
+    };
+    let terms = node.dim(0, if node.int("transA", 0) == 0 { -1 } else { -2 }).ok()?;
+    Some(Kernel { packed: Some(packed), scratch, ..Kernel::summing(output, terms) })
 }

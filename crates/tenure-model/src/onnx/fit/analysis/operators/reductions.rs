@@ -1,8 +1,10 @@
 //! Operators that work across some axes, and treat each place along the others by itself.
 
 use super::axes::{Axis, Operands, Outputs, Shape};
+use super::kernel::{Kernel, Layouts, Reuse};
+use crate::graph::Dim;
 use crate::onnx::fit::analysis::size::Size;
-use crate::onnx::node;
+use crate::onnx::node::{self, Node};
 use crate::onnx::shapes::reduced_axes;
 
 pub fn describe(node: &Operands) -> Option<Outputs> {
@@ -79,4 +81,19 @@ fn reduction(node: &Operands, reduced: &[usize]) -> Option<Outputs> {
         false => node.same(at),
     };
     Some((0..node.rank(0)?).filter_map(axis).collect())
+}
+
+pub fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {
+    match node.kind() {
+        "Softmax" | "LogSoftmax" => {
+            // Any axis but the last is moved there, and back.
+            let is_last =
+                node.opset < 13 || node::axis(node.int("axis", -1), output.len()).ok()? + 1 == output.len();
+            Some(Kernel::from(Reuse::InPlace).with_scratch(if is_last { &[][..] } else { &[1.0; 2] }))
+        }
+        "BatchNormalization" | "GlobalAveragePool" | "GlobalMaxPool" | "QLinearGlobalAveragePool" => {
+            Some(Kernel::default().with_layouts(Layouts::Kept))
+        }
+        _ => None,
+    }
 }

@@ -1,6 +1,7 @@
 //! Operators that sample an image at other places.
 
 use super::axes::{Axis, Operands, Outputs};
+use super::kernel::{Kernel, Layouts};
 use crate::graph::{Dim, product};
 use crate::onnx::fit::analysis::size::Form;
 use crate::onnx::node::{self, Node};
@@ -34,6 +35,18 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
 pub fn resized_axes(node: &Node) -> Option<Vec<usize>> {
     let rank = node.shape(0).ok()?.len();
     node.ints("axes").map_or_else(|| Some((0..rank).collect()), |axes| node::axes(&axes, rank).ok())
+}
+
+/// Whether a scale gives one size in single precision, and another in double. Runtimes use either.
+pub fn has_doubtful_size(node: &Node) -> bool {
+    let (Ok(scales), Some(axes), "Resize") = (node.data(2), resized_axes(node), node.kind()) else {
+        return false;
+    };
+    let differs = |(&scale, axis): (&f64, usize)| {
+        node.dim(0, axis as Dim)
+            .is_ok_and(|size| (scale * size as f64) as Dim != (scale as f32 * size as f32) as Dim)
+    };
+    scales.iter().zip(axes).any(differs)
 }
 
 /// The axis `at`, whose scale or size is at `index`.
@@ -88,4 +101,10 @@ fn enlargement(node: &Node, factor: Dim) -> Option<Window> {
         ) => Some(Window::POINTWISE),
         _ => None,
     }
+}
+
+pub fn kernel(node: &Node, _output: &[Dim]) -> Option<Kernel> {
+    let scales = node.data(2).ok().filter(|scales| node.kind() == "Resize" && !scales.is_empty())?;
+    let is_whole = scales.iter().all(|scale| scale.fract() == 0.0);
+    (is_whole && node.text("mode") != "cubic").then(|| Kernel::default().with_layouts(Layouts::Kept))
 }

@@ -1,7 +1,9 @@
 //! Operators whose rows depend on their neighbours: convolutions, pools and pads.
 
 use super::axes::{Axis, Operands, Outputs};
-use crate::graph::Dim;
+use super::kernel::{BLOCK, Kernel, Layout, Layouts, ratio};
+use crate::graph::{Dim, product};
+use crate::onnx::element::Element;
 use crate::onnx::fit::analysis::size::Size;
 use crate::onnx::node::{self, Node};
 use crate::splitting::Window;
@@ -49,8 +51,6 @@ pub fn describe(node: &Operands) -> Option<Outputs> {
     }
 }
 
-/// Whether ONNX Runtime gives the node other sizes or values than the specification does, or its
-/// kernels disagree among themselves.
 pub fn departs_from_specification(node: &Node) -> bool {
     let list = |name| node.ints(name).unwrap_or_default();
     let has = |name, usual: Dim| list(name).iter().any(|&it| it != usual);
@@ -167,4 +167,69 @@ fn pad(node: &Operands, input: &[Size]) -> Option<Outputs> {
         outputs.axes[at] = window.map_or(Axis::whole(&size), |window| Axis::through(size, at, window));
     }
     Some(outputs)
+}
+
+pub fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {
+    let (input, &channels) = (node.optional(0)?, output.get(1)?);
+    let is_image = input.shape.len() == 4 && matches!(input.element, Element::FLOAT | Element::FLOAT16);
+    let filter = |position| node.shape(position).ok()?.get(1..).filter(|it| it.len() > 1);
+    match node.kind() {
+        "Conv" if input.element.is_integer() => integer_convolution(node, 1, output),
+        "QLinearConv" => integer_convolution(node, 3, output),
+        "Conv" | "FusedConv" => {
+            let (depth, groups) = (filter(1)?[0], node.int("group", 1).max(1));
+            let input = if groups == 1 && depth < BLOCK { Layout::Plain } else { Layout::Blocked };
+            let suits = match (groups, depth) {
+                (1, _) => input == Layout::Plain || depth % 4 == 0,
+                (_, 1) if channels == groups => channels % 4 == 0,
+                _ => depth % BLOCK == 0 && channels / groups % BLOCK == 0,
+            };
+            let blocked = (is_image && suits).then_some(Layouts::Fixed { input, output: Layout::Blocked });
+            Some(Kernel::summing(output, product(filter(1)?)).with_layouts(blocked.unwrap_or_default()))
+        }
+        // A byte for each term of one sample's sums, where the result has four for each sum.
+        "ConvInteger" => {
+            let terms = product(filter(1)?);
+            Some(Kernel::summing(output, terms).with_scratch([ratio(terms, 4 * channels * output[0])]))
+        }
+        // One sample's products, before they are added up.
+        "ConvTranspose" => {
+            let products = product(&[product(input.shape.get(2..)?), product(filter(1)?)]);
+            let kernel = Kernel::summing(&input.shape, product(filter(1)?));
+            Some(Kernel { packed: Some(1), ..kernel }.with_scratch([ratio(products, product(output))]))
+        }
+        "MaxPool" | "AveragePool" if is_image && channels % BLOCK == 0 => Some(
+            Kernel::default()
+                .with_layouts(Layouts::Fixed { input: Layout::Blocked, output: Layout::Blocked }),
+        ),
+        kind if kind.ends_with("Pool") && input.element.is_integer() => {
+            Some(Kernel::default().with_layouts(Layouts::Kept))
+        }
+        _ => None,
+    }
+}
+
+/// Its scratch is for one sample at a time.
+fn integer_convolution(node: &Node, position: usize, output: &[Dim]) -> Option<Kernel> {
+    let (weights, groups) = (node.optional(position)?, node.int("group", 1));
+    let [channels, depth, ref sides @ ..] = weights.shape[..] else { return None };
+    let (taps, is_depthwise) = (product(sides), depth == 1 && groups == channels);
+    let has_zero_point = node.data(5).is_ok_and(|points| points.iter().any(|&it| it != 0.0));
+    let is_direct = weights.element == Element::INT8
+        && !has_zero_point
+        && if is_depthwise { channels % 16 == 0 } else { groups == 1 && depth % 4 == 0 && channels % 8 == 0 };
+    let is_pointwise = taps == 1 && node.shape(0).ok()?.get(2..) == output.get(2..);
+    // For each place: the sums in 32 bits, and a pointer to each of its inputs or else a copy of them.
+    let sums = if is_direct { 0 } else { 4 * channels };
+    let inputs = if is_pointwise {
+        0
+    } else {
+        product(&[taps, if is_direct || is_depthwise { 8 } else { depth * groups }])
+    };
+    Some(Kernel {
+        scratch: [sums, inputs].map(|bytes| ratio(bytes, channels * output[0])).into(),
+        layouts: Layouts::Fixed { input: Layout::ChannelsLast, output: Layout::ChannelsLast },
+        packed: Some(position),
+        ..Kernel::summing(output, product(&[taps, depth]))
+    })
 }

@@ -1,13 +1,14 @@
 //! Writes the messages of `onnx.proto`. The numbers are its field numbers.
 
+use super::element::Element;
+use super::proto::NodeProto;
+use super::wire::{fields, push_varint};
 use crate::content::Content;
 use crate::graph::Dim;
-use crate::onnx::element::Element;
-use crate::onnx::wire::push_varint;
 
-pub const NODE_INPUT: u64 = 1;
-pub const NODE_OUTPUT: u64 = 2;
-pub const NODE_NAME: u64 = 3;
+const NODE_INPUT: u64 = 1;
+const NODE_OUTPUT: u64 = 2;
+const NODE_NAME: u64 = 3;
 pub const GRAPH_NAME: u64 = 2;
 pub const GRAPH_INPUT: u64 = 11;
 pub const GRAPH_OUTPUT: u64 = 12;
@@ -58,8 +59,30 @@ pub fn node(kind: &str, inputs: &[impl AsRef<str>], outputs: &[impl AsRef<str>])
     Message::default().texts(NODE_INPUT, inputs).texts(NODE_OUTPUT, outputs).bytes(4, kind)
 }
 
+/// A node of `file` under new names.
+pub fn copy(
+    file: &[u8],
+    node: &NodeProto,
+    name: &str,
+    inputs: &[impl AsRef<str>],
+    outputs: &[&str],
+) -> Message {
+    let head =
+        Message::default().texts(NODE_INPUT, inputs).texts(NODE_OUTPUT, outputs).bytes(NODE_NAME, name);
+    let rest = fields(node.message)
+        .flatten()
+        .filter(|it| ![NODE_INPUT, NODE_OUTPUT, NODE_NAME].contains(&it.number));
+    rest.fold(head, |copy, field| copy.join(Message(Content::quote(file, field.record))))
+}
+
 pub fn with_int(node: Message, name: &str, value: i64) -> Message {
     node.child(5, Message::default().bytes(1, name).int(3, value).int(20, 2))
+}
+
+pub fn with_ints(node: Message, name: &str, values: &[Dim]) -> Message {
+    let list =
+        values.iter().fold(Message::default().bytes(1, name), |list, &value| list.int(8, value as i64));
+    node.child(5, list.int(20, 7))
 }
 
 pub fn with_graph(node: Message, name: &str, graph: Message) -> Message {
@@ -74,6 +97,12 @@ pub fn constant(name: &str, element: Element, shape: &[usize], data: &[u8]) -> M
     node("Constant", &[""; 0], &[name]).child(5, value)
 }
 
+/// A constant list of 64-bit integers.
+pub fn ints(name: &str, values: &[Dim]) -> Message {
+    let data: Vec<_> = values.iter().flat_map(|&value| (value as i64).to_le_bytes()).collect();
+    constant(name, Element::INT64, &[values.len()], &data)
+}
+
 pub fn size(size: Dim) -> Message {
     Message::default().int(1, size as i64)
 }
@@ -86,10 +115,6 @@ pub fn symbol(name: &str) -> Message {
 pub fn tensor_type(element: Element, shape: Option<impl IntoIterator<Item = Message>>) -> Message {
     let shape = shape.map(|sizes| Message::default().children(1, sizes));
     Message::default().child(1, Message::default().int(1, element.0).children(2, shape))
-}
-
-pub fn sequence_type(element: Message) -> Message {
-    Message::default().child(4, Message::default().child(1, element))
 }
 
 pub fn value_info(name: &str, kind: Message) -> Message {
