@@ -24,6 +24,8 @@ MODULES = ["servers", "notebooks", "pipelines", "limits", "pytorch", "onnx_runti
 class Run:
     results: list[str]
     mib: float
+    # With the pages that are on offer to the kernel.
+    rss_mib: float
     seconds: float
 
 
@@ -42,7 +44,8 @@ def run(module: str, name: str, *launcher: str) -> Run:
     command = [*limit, sys.executable, *launcher, "-m", "everyday_programs", module, name]
     output, footprints = checkpoints.watch(command, {"PYTHONPATH": str(Path(__file__).parent)})
     *results, seconds = output.splitlines()
-    return Run(results, max(footprint.physical for footprint in footprints) / 2**20, float(seconds))
+    most = max(it.physical for it in footprints), max(it.mapped for it in footprints)
+    return Run(results, most[0] / 2**20, most[1] / 2**20, float(seconds))
 
 
 def faults(default: Run, ours: Run) -> list[str]:

@@ -104,6 +104,16 @@ def spectrograms(numpy: Any) -> Iterator[float]:
         yield float(((power - power.mean(0)) / power.std(0)).max())
 
 
+def parse_records(_: Any) -> Iterator[float]:
+    """Nothing but small Python objects: records are written, parsed and grouped."""
+    for _ in LENGTHS:
+        lines = [json.dumps({"user": f"u{n % 999}", "tags": [str(n), "new"], "n": n}) for n in range(80_000)]
+        users: dict[str, list[tuple[int, str]]] = {}
+        for record in map(json.loads, lines):
+            users.setdefault(record["user"], []).append((record["n"], "-".join(record["tags"])))
+        yield float(sum(map(len, users.values())))
+
+
 WORKLOADS: dict[str, tuple[str, Callable[[Any], Iterator[float]]]] = {
     "convolutions": ("torch", convolutions),
     "residual_network": ("torch", residual_network),
@@ -111,6 +121,7 @@ WORKLOADS: dict[str, tuple[str, Callable[[Any], Iterator[float]]]] = {
     "recurrent_cell": ("torch", recurrent_cell),
     "text_encoder": ("onnx_models", text_encoder),
     "spectrograms": ("numpy", spectrograms),
+    "parse_records": ("json", parse_records),
 }
 
 

@@ -110,3 +110,13 @@ def heat_equation() -> Results:
         field = field + 0.2 * (neighbours - 4 * field)
         if step % 200 == 0:
             yield float(field.std())
+
+
+def caches_after_a_warm_up() -> Results:
+    """A dense loop ends, and caches for the longest input follow, of which little is ever filled."""
+    for _ in range(5):
+        total = sum(float(layer.sum()) for layer in [np.ones(500_000, np.float32) for _ in range(100)])
+    caches = [np.zeros(500_000, np.float32) for _ in range(100)]
+    for cache in caches:
+        cache[:1000] = total
+    yield sum(float(cache[0]) for cache in caches)

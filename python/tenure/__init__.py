@@ -4,6 +4,8 @@
 rewrites an ONNX or TFLite model to run in less memory. `plan` and `plan_model` pack tensors into an arena.
 """
 
+import sys
+
 from tenure import _native
 from tenure._install import install
 from tenure._native import (
@@ -93,3 +95,14 @@ __all__ = [
 def trim() -> None:
     """Give the default pool's free memory back to the system now."""
     default_pool().trim()
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Add `%%tenure`. `%load_ext tenure` calls this, and so does importing tenure in a cell."""
+    from tenure import _magic
+
+    _magic.register(shell)
+
+
+if _shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

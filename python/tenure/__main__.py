@@ -1,12 +1,15 @@
-"""Run a Python program, unchanged, with its tensors and arrays on tenure's pool.
+"""Run a Python program, unchanged, with its tensors and all other large blocks on tenure's pool.
 
 usage: python -m tenure [OPTION ...] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGUMENT ...]
 
+  --ram SIZE      hold the whole job within SIZE, such as 4GiB, and keep its idle memory on disk
+  --ram auto      the same, within what its cgroup or machine has left; or a share, such as 50%
+  --spill-dir DIR the folder for that, on a local disk
   --profile FILE  record which lines hold the memory, for `tenure report FILE`
   --limit SIZE    the most memory that each process's pool may hold, such as 4GiB
   --limit auto    raise an exception before the job outgrows its cgroup, ulimit or machine
   --limit 90%     the same, at that share of the tightest of them
-  --compare       run the job with the pool and without, and print both times and peaks
+  --compare       run the job with tenure and without, and print both times and peaks
   --cuda          also put PyTorch's CUDA tensors on tenure's pool for each device
   --report        print each process's figures to standard error when it ends
   --trace FILE    record a trace for `tenure replay`; a child adds its process id to the name
@@ -17,11 +20,10 @@ import re
 import signal
 import sys
 
-from tenure import _install, _job
+from tenure import _native, _program
 
-VALUES = {"--limit": "TENURE_LIMIT", "--profile": "TENURE_PROFILE", "--trace": "TENURE_TRACE"}
-COMPARE = "--compare"
-FLAGS = {COMPARE: COMPARE, "--cuda": "TENURE_CUDA", "--report": "TENURE_REPORT"}
+VALUES = ("--limit", "--profile", "--ram", "--spill-dir", "--trace")
+FLAGS = ("--compare", "--cuda", "--report")
 
 
 def refuse(reason: str) -> None:
@@ -29,9 +31,9 @@ def refuse(reason: str) -> None:
     sys.exit(2)
 
 
-def take_options(arguments: list[str]) -> dict[str, str]:
-    """Remove our options from the front, and return them as environment variables."""
-    settings = _job.new()
+def take_options(arguments: list[str]) -> dict[str, str | bool]:
+    """Remove our options from the front, and return them by name."""
+    settings: dict[str, str | bool] = {}
     while arguments and (arguments[0].startswith("--") or arguments[0] == "-h"):
         option, has_value, value = arguments.pop(0).partition("=")
         if option == "--":
@@ -40,9 +42,9 @@ def take_options(arguments: list[str]) -> dict[str, str]:
             print(__doc__)
             sys.exit(0)
         if option in FLAGS and not has_value:
-            settings[FLAGS[option]] = "1"
+            settings[option[2:]] = True
         elif option in VALUES and (value or not (has_value or (arguments or ["--"])[0].startswith("--"))):
-            settings[VALUES[option]] = value or arguments.pop(0)
+            settings[option[2:].replace("-", "_")] = value or arguments.pop(0)
         else:
             # The value is left out, since it may be a secret that was meant for the program.
             faults = dict.fromkeys(VALUES, "needs a value") | dict.fromkeys(FLAGS, "takes no value")
@@ -68,23 +70,15 @@ def main() -> None:
         refuse("give a script, or -m and a module")
     if not hasattr(sys, "_tenure_pth"):
         refuse("the package must be installed in this Python's site-packages; or call tenure.install()")
-    command = command_for(arguments)
-    compares = settings.pop(COMPARE, None)
-    os.environ.update(settings)
-    # A shell script may change its folder, and would go on if one of its commands were refused.
-    os.environ.update({name: os.path.abspath(path) for name in _job.OUTPUTS if (path := _job.setting(name))})
-    try:
-        _install.check_outputs(arguments)
-    except OSError as error:
-        refuse(str(error))
-    if compares:
-        from tenure._compare import compare
-
-        sys.exit(compare(command))
-    # Python ignores these, and another kind of program would inherit that.
-    for number in signal.SIGPIPE, signal.SIGXFSZ:
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(command[0], command)
+    # Python ignores this one, and another kind of program would inherit that.
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    # `--compare` waits for the job, whatever it does about an interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    status, complaint = _native.launch(command_for(arguments), _program.PRELOAD, **settings)
+    if complaint:
+        print(f"tenure: {complaint}", file=sys.stderr)
+    sys.exit(status)
 
 
 def command_for(arguments: list[str]) -> list[str]:

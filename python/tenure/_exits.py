@@ -33,7 +33,7 @@ def _close_and_exit(exit_at_once: "Callable[..., None]", /, *arguments: object, 
     # A call with bad arguments raises, and the process goes on.
     match (*arguments, *keywords.values()):
         case [status] if hasattr(status, "__index__"):
-            _native.end_profile(status.__index__() % 256)
+            _native.end_profile_at_exit(status.__index__() % 256)
             _native.close()
     exit_at_once(*arguments, **keywords)
 

@@ -146,11 +146,15 @@ def plan_model(
     A TFLite model's `capacity` bounds the whole arena of `embed()`'s file, on `target` or else on all.
     """
 
+def parse_size(text: str) -> int: ...
+
 @final
 class Report:
     """What `tenure.Report` wraps."""
 
-    def __new__(cls, path: str | PathLike[str]) -> Report: ...
+    def __new__(
+        cls, paths: Sequence[str | PathLike[str]], ram: str | None, against: Sequence[str | PathLike[str]]
+    ) -> Report: ...
     def text(self) -> str: ...
     def json(self) -> str: ...
     def html(self) -> str: ...
@@ -159,11 +163,13 @@ class FittedModel:
     """A model that runs in a given amount of memory."""
 
     ram_bytes: int
-    """TFLite Micro's whole arena, or the activations that ONNX Runtime is predicted to hold."""
+    """TFLite Micro's whole arena, or ONNX Runtime's whole session."""
     original_ram_bytes: int
     """The same for the model as it was given."""
     time_ratio: float
     """An estimate of the time for one run, as a multiple of the original's."""
+    measured: bool
+    """Whether `ram_bytes` was measured in ONNX Runtime, and not predicted."""
     changed: bool
     """False if the model fitted as it was."""
     def to_bytes(self) -> bytes:
@@ -193,10 +199,12 @@ def fit_model(
     values: dict[str, float | Sequence[float]] | None = None,
     target: Literal["x86-64", "cortex-m4", "cortex-m55"] | None = None,
     unrolled: bool = False,
+    check: bool = True,
 ) -> FittedModel:
     """Rewrite an ONNX or TFLite model to run in `ram`, with the same outputs and the least extra work.
 
-    If it cannot, `NoPlanError.least_bytes` is the least that was found.
+    Where ONNX Runtime is installed, it runs an ONNX model and its result, unless `check` is false.
+    If the model does not fit, `NoPlanError.least_bytes` is the least that was found.
     """
 
 def model_tradeoffs(
@@ -207,7 +215,8 @@ def model_tradeoffs(
     values: dict[str, float | Sequence[float]] | None = None,
     target: Literal["x86-64", "cortex-m4", "cortex-m55"] | None = None,
     unrolled: bool = False,
+    check: bool = True,
 ) -> list[Tradeoff]:
     """Sizes that `fit_model` can reach, from the model unsplit to the smallest."""
 
-def run_command(itself: Sequence[str], arguments: Sequence[str]) -> int: ...
+def run_command(itself: Sequence[str], preload: str, arguments: Sequence[str]) -> int: ...

@@ -3,6 +3,9 @@
 import os
 import sys
 
+# The library that the launchers preload.
+PRELOAD = os.path.join(os.path.dirname(__file__), "libtenure_preload.abi3.so")
+
 
 def module() -> str | None:
     """The name after `-m`. It is known until Python has found that module."""
@@ -15,11 +18,6 @@ def module() -> str | None:
 def is_tenures_own() -> bool:
     """Whether it is the launcher or the `tenure` command, which read and start jobs but are none."""
     return module() in ("tenure", "tenure._command") or os.path.basename(sys.argv[0]) == "tenure"
-
-
-def inputs(arguments: list[str]) -> list[str]:
-    """Each word that may name a file which the program reads."""
-    return ["/dev/stdin", *arguments, *(word.partition("=")[2] for word in arguments if "=" in word)]
 
 
 def _lacks_its_script() -> bool:

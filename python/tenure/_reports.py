@@ -8,8 +8,13 @@ import os
 import tempfile
 from typing import Any, Self
 
-from tenure import _profiling
+from tenure import _cells, _native, _profiling
 from tenure._install import install
+
+File = str | os.PathLike[str]
+
+# From the outermost.
+_open: list[Profile] = []
 
 
 class Report:
@@ -18,10 +23,13 @@ class Report:
     `print` shows the text, and a notebook shows the page.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, path: File, *others: File, against: File | None = None, ram: int | str | None = None
+    ) -> None:
         from tenure import _planning
 
-        self._report = _planning.Report(path)
+        size = None if ram is None else str(ram)
+        self._report = _planning.Report([path, *others], size, [] if against is None else [against])
         self._figures: dict[str, Any] = json.loads(self._report.json())
 
     def __getattr__(self, name: str) -> Any:
@@ -51,15 +59,20 @@ class Report:
         )
 
 
-def report(path: str | os.PathLike[str]) -> Report:
-    """Read a profile, a trace or a PyTorch CUDA snapshot. A bad file raises `ValueError`."""
-    return Report(path)
+def report(path: File, *others: File, against: File | None = None, ram: int | str | None = None) -> Report:
+    """Read a profile, a trace or a PyTorch CUDA snapshot. A bad file raises `ValueError`.
+
+    others: more profiles of the same job, such as those of other machines.
+    against: an earlier run, to say what has grown and shrunk since.
+    ram: the size that the job should fit in, in bytes or as text such as "4GiB". The advice aims at it.
+    """
+    return Report(path, *others, against=against, ram=ram)
 
 
 class Profile:
     """Records the blocks that are allocated inside a `with` statement. Get one from `tenure.profile`."""
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+    def __init__(self, path: File | None) -> None:
         self._path = None if path is None else os.path.abspath(path)
         self._report: Report | None = None
 
@@ -68,15 +81,22 @@ class Profile:
         self._folder = None if self._path else tempfile.mkdtemp(prefix="tenure-")
         self._file = self._path or os.path.join(self._folder or "", "with.profile")
         self._report, self._process = None, os.getpid()
+        self._outer = os.environ.get(_profiling.VARIABLE)
         try:
-            self._file = _profiling.start(self._file, is_first=not self._path or _profiling.leads_the_job())
+            started = _profiling.start(self._file, is_temporary=not self._path)
         except BaseException:
             self._remove_folder()
             raise
+        if started:
+            self._file = started
+            _open.append(self)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        _profiling.end(has_failed=kind is not None)
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        _native.name_files(_cells.names())
+        # One that another thread or task has started inside this one ends with it.
+        while self in _open:
+            _profiling.end(error, _open.pop()._outer)
         # A forked child may come by here too.
         if self._folder and self._process == os.getpid():
             try:
@@ -101,9 +121,9 @@ class Profile:
         return self.report()._repr_html_()
 
 
-def profile(path: str | os.PathLike[str] | None = None) -> Profile:
+def profile(path: File | None = None) -> Profile:
     """Profile the body of a `with` statement, and the processes that it starts.
 
-    This calls `install`. With no path, no file is left.
+    This calls `install`. With no path, no file is left. Profiles may be nested.
     """
     return Profile(path)

@@ -205,4 +205,6 @@ def test_a_file_that_c_code_opened_as_descriptor_2_gets_no_report_or_warning(dae
 def test_a_job_may_start_without_standard_streams(python, tmp_path):
     job = "-m tenure --report --trace=t.csv --profile=p -c 'import numpy; numpy.empty(7777, bool)'"
     python("-c", f'import os, sys; sys.exit(bool(os.system(sys.executable + " {job} <&- >&- 2>&-")))')
-    assert (tmp_path / "t.csv").read_text().startswith("op,id,size,align,zeroed\nalloc,0,7777,")
+    header, *rows = (tmp_path / "t.csv").read_text().splitlines()
+    assert (header, sum(",7777," in row for row in rows)) == ("op,id,size,align,zeroed", 1)
+    assert all(row.startswith(("alloc,", "free,")) for row in rows)

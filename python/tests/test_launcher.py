@@ -75,7 +75,7 @@ def test_nothing_is_imported_or_started_unasked(program):
         """
         assert not {"torch", "numpy", "onnxruntime", "tenure._planning"} & sys.modules.keys()
         assert len(os.listdir("/proc/self/task")) == 1
-        assert not any(framework.hooked for framework in tenure.stats().frameworks.values())
+        assert [name for name, it in tenure.stats().frameworks.items() if it.hooked] == ["malloc"]
         block = tenure.default_pool().allocate("64MiB")
         assert len(os.listdir("/proc/self/task")) == 1
         """,

@@ -1,37 +1,8 @@
 """`--limit auto` and `--limit N%`. The cgroups here are folders of ordinary files."""
 
+import re
+
 import pytest
-
-from tenure import _limits
-
-MIB = 1 << 20
-V2 = "30 24 0:26 {root} {top}/unified rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
-V1 = "31 24 0:27 {root} {top}/memory\\040v1 rw - cgroup cgroup rw,cpu,memory\n"
-OTHERS = "22 1 8:1 / / rw - ext4 /dev/sda rw\n32 24 0:28 / {top}/pids rw - cgroup cgroup rw,pids\n"
-
-
-@pytest.mark.parametrize(
-    ("groups", "mounts", "root", "expected"),
-    [
-        ("0::/pod/job", V2, "/", [("unified/pod/job", 2), ("unified/pod", 2), ("unified", 2)]),
-        ("0::/", V2, "/", [("unified", 2)]),
-        ("0::/../outside", V2, "/", [("unified", 2)]),
-        ("0::/docker/abc/pod", V2, "/docker/abc", [("unified/pod", 2), ("unified", 2)]),
-        ("5:pids:/x\n4:cpu,memory:/docker/abc", V1, "/docker/abc", [("memory v1", 1)]),
-        ("4:cpu,memory:/known/to/the/host", V1, "/", [("memory v1", 1)]),
-        ("4:cpu,memory:/a:b\n0::/", V1 + V2, "/", [("memory v1/a:b", 1), ("memory v1", 1), ("unified", 2)]),
-        ("0::/pod", "", "/", []),
-        ("", V1 + V2, "/", []),
-    ],
-)
-def test_cgroups_are_found(tmp_path, groups, mounts, root, expected):
-    for folder in "unified/pod/job", "memory v1/a:b", "pids/x":
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "cgroup").write_text(groups)
-    (tmp_path / "mountinfo").write_text((OTHERS + mounts).format(root=root, top=tmp_path))
-    found = [(group.folder, group.version) for group in _limits.cgroups(str(tmp_path))]
-    assert found == [(str(tmp_path / folder), version) for folder, version in expected]
-
 
 IN_CGROUPS = """
 import numpy as np, pathlib
@@ -40,9 +11,13 @@ def group(name, version, **files):
     pathlib.Path(name).mkdir(exist_ok=True)
     for file, text in files.items():
         pathlib.Path(name, f"memory.{file}").write_text(f"{text}\\n")
-    return _limits.Cgroup(os.path.abspath(name), version)
+    return name, version
 def install(limit, *groups):
-    _limits.cgroups = lambda: list(groups)
+    kinds = {1: "cgroup", 2: "cgroup2"}
+    mount = lambda name, version: f"1 1 0:1 / {os.path.abspath(name)} rw - {kinds[version]} x rw,memory\\n"
+    pathlib.Path("cgroup").write_text("1:memory:/\\n0::/\\n")
+    pathlib.Path("mountinfo").write_text("".join(mount(*group) for group in groups))
+    _limits.PROCESS = os.getcwd()
     tenure.install(limit=limit)
 def refusal(size):
     return raised(MemoryError, lambda: np.empty(size * MIB, "u1"))
@@ -102,19 +77,22 @@ for make in np.empty, np.ones:
 @pytest.mark.parametrize("limit", ["auto", "90%"])
 def test_under_ulimit_the_exception_names_the_leading_lines(program, tmp_path, limit):
     source = """
-        import numpy as np, resource
+        import numpy as np, resource, time
         resource.setrlimit(resource.RLIMIT_AS, (rss("VmSize") + 500 * MIB, resource.RLIM_INFINITY))
+        # Limits are read again after a tenth of a second.
+        time.sleep(0.15)
         kept = []
         def grow():
             while True:
                 kept.append(np.empty(10 * MIB, "u1"))
         print(raised(MemoryError, grow))
         assert len(kept) >= 30
-        bytearray(10 * MIB)
+        del kept[-1]
+        bytearray(8 * MIB)
         """
     message = program(source, "--limit", limit, "--profile=p").stdout
     assert "ulimit -v" in message
-    line = int(message.rpartition("program.py:")[2])
+    line = int(re.search(r"program.py:(\d+)", message)[1])
     assert "kept.append" in (tmp_path / "program.py").read_text().splitlines()[line - 1]
 
 
@@ -162,3 +140,114 @@ while_a_worker_has(give_back, lambda: np.empty(800 * MIB, "u1"))
 while_a_worker_has(keep_the_untouched, lambda: refusal(800))
 """
     program(IN_CGROUPS + source, plain=True)
+
+
+def test_memory_high_is_a_limit_too(program):
+    source = """
+install("auto", group("job", 2, max=2000 * MIB, high=1000 * MIB, current=900 * MIB))
+assert "50.0 MiB is left" in refusal(51)
+"""
+    program(IN_CGROUPS + source, plain=True)
+
+
+# A real share of the machine, since a folder of files would not follow the process's growth.
+WITHIN_400_MIB = """
+import gc, threading, time
+machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def limit():
+    tenure.install(limit=f"{100 * (rss('RssAnon') + 400 * MIB) / machine}%")
+    return rss("VmRSS") + 400 * MIB
+"""
+GROWTH = {
+    "objects": "kept.append([(n, str(n)) for n in range(1000)])",
+    "bytes": "kept.append(b'x' * MIB)",
+    "arrow": "kept.append(pc.multiply(ids, 3))",
+    "arrow-pausing": "kept.append(pc.multiply(ids, 3)); time.sleep(0.002)",
+    "polars": "kept.append(frame.select(pl.col('a') * 3))",
+}
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["launcher", "install"])
+@pytest.mark.parametrize("kind", GROWTH)
+def test_any_growth_gets_an_error_on_its_own_line_and_thread(program, kind, plain):
+    source = f"""
+if "pc" in {GROWTH[kind]!r}:
+    import pyarrow, pyarrow.compute as pc
+    ids = pyarrow.array(range(200_000))
+if "pl" in {GROWTH[kind]!r}:
+    import polars as pl
+    frame = pl.select(a=pl.int_range(200_000))
+most, errors = limit(), []
+def grow():
+    kept = []
+    try:
+        for _ in range(6000): {GROWTH[kind]}
+    except MemoryError as error:
+        kept.clear(), errors.append(error)
+thread = threading.Thread(target=grow)
+thread.start(), thread.join()
+[error] = errors
+assert {kind == "bytes"} or (type(error), "keeps growing" in str(error)) == (tenure.OutOfMemoryError, True)
+# A busy machine delays the thread that watches.
+assert most - 60 * MIB < rss("VmHWM") < most + 150 * MIB
+"""
+    program(WITHIN_400_MIB + source, plain=plain)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "numpy.ones(250 * MIB, 'u1')",
+        "torch.ones(250 * MIB, dtype=torch.uint8)",
+        "[str(n) for n in range(3_500_000)]",
+    ],
+)
+def test_garbage_is_collected_before_anything_is_refused(program, make):
+    source = f"""
+import numpy{", torch" * ("torch" in make)}
+limit()
+gc.set_threshold(10**9)
+for _ in range(4):
+    cycle = [{make}]
+    cycle.append(cycle)
+    del cycle
+"""
+    program(WITHIN_400_MIB + source)
+
+
+def test_calls_that_outlast_their_interruption_get_one_error(program):
+    source = """
+import ctypes, mmap, time
+# A slow collection makes this thread ask for the GIL while the next error is being made.
+objects = [[] for _ in range(500_000)]
+maps = [mmap.mmap(-1, 24 * MIB, flags=mmap.MAP_PRIVATE) for _ in range(25)]
+addresses = [ctypes.addressof(ctypes.c_char.from_buffer(it)) for it in maps]
+limit()
+errors = 0
+for _ in range(4):
+    try:
+        for address in addresses:
+            ctypes.memset(address, 1, 24 * MIB)
+        time.sleep(5)
+    except MemoryError:
+        errors += 1
+        for _ in range(10):
+            time.sleep(0.01)
+    for it in maps:
+        it.madvise(mmap.MADV_DONTNEED)
+    time.sleep(0.6)
+assert errors == 4
+"""
+    program(WITHIN_400_MIB + source)
+
+
+def test_a_job_that_is_near_its_limit_and_level_goes_on(program):
+    source = """
+import numpy
+limit()
+table = numpy.ones(394 * MIB, "u1")
+for _ in range(300):
+    rows = [str(n) for n in range(3000)]
+    time.sleep(0.002)
+"""
+    program(WITHIN_400_MIB + source)

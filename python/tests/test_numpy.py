@@ -55,14 +55,11 @@ def test_zeros_are_zero_and_free_until_touched(program):
 def test_what_malloc_keeps_free_makes_way_for_arrays(program):
     program(
         """
-        import numpy, os
-        # This process has inherited pytest's peak RSS, which hides any rise. A fork starts afresh.
-        if os.fork():
-            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
-        # Long after the start, with a total that is far from doubling.
+        import numpy
+        # It has held more before.
         numpy.empty(1100 * MIB, "u1")
         before = rss()
-        records = [b"x" * size for size in [50_000] * 4000]
+        records = [b"x" * size for size in [5000] * 40_000]
         # The last one keeps malloc from shrinking its heap.
         del records[:-1]
         arrays = [numpy.ones(MIB, "u1") for _ in range(200)]

@@ -61,7 +61,7 @@ def test_an_installation_profiles_a_job_and_fits_a_model(source, tmp_path):
 
 
 def test_a_program_builds_from_the_packaged_crates(tmp_path):
-    names = ["tenure", "tenure-plan", "tenure-model", "tenure-output"]
+    names = ["tenure", "tenure-plan", "tenure-model", "tenure-os", "tenure-output"]
     for name in names:
         with tarfile.open(next(ROOT.glob(f"target/package/{name}-[0-9]*.crate"))) as crate:
             crate.extractall(tmp_path, filter="data")

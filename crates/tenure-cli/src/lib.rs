@@ -10,6 +10,7 @@ mod plan;
 mod progress;
 mod replay;
 mod report;
+mod run;
 mod svg;
 mod verify;
 
@@ -19,6 +20,18 @@ use std::io::Write;
 use clap::{Parser, Subcommand};
 
 pub use fit::save as save_fitted;
+pub use run::Preload;
+
+/// What differs between the wheel's command and Cargo's.
+#[derive(Debug)]
+pub struct Installation {
+    /// The command line that starts the command again.
+    pub itself: Vec<OsString>,
+    /// The library for `tenure run`.
+    pub preload: Preload,
+    /// The interpreter in which `tenure fit` looks for ONNX Runtime.
+    pub python: std::path::PathBuf,
+}
 
 /// A tensor memory manager for machine-learning runtimes.
 #[derive(Parser)]
@@ -34,6 +47,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run any program, unchanged, with its large blocks on the pool; limit it, or profile it
+    Run(run::Arguments),
     /// Say where the memory went, from a profile, a trace or a PyTorch CUDA snapshot
     Report(report::Arguments),
     /// Run an allocation trace through tenure and through the system allocator
@@ -49,8 +64,8 @@ enum Command {
     ReplayWorker(replay::WorkerArguments),
 }
 
-/// Runs the command and returns its exit status. `itself` is the command line that starts it again.
-pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// Runs the command and returns its exit status.
+pub fn run(installation: &Installation, arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let arguments = match Arguments::try_parse_from(["tenure".into()].into_iter().chain(arguments)) {
         Ok(arguments) => arguments,
         Err(usage) => {
@@ -59,10 +74,14 @@ pub fn run(itself: &[OsString], arguments: impl IntoIterator<Item = OsString>) -
         }
     };
     let outcome = match arguments.command {
+        Command::Run(arguments) => match run::run(&installation.preload, arguments) {
+            Ok(status) => return status,
+            Err(failure) => Err(failure),
+        },
         Command::Report(arguments) => report::run(&arguments),
-        Command::Replay(arguments) => replay::run(itself, &arguments),
+        Command::Replay(arguments) => replay::run(&installation.itself, &arguments),
         Command::Plan(arguments) => plan::run(&arguments),
-        Command::Fit(arguments) => fit::run(&arguments),
+        Command::Fit(arguments) => fit::run(&installation.python, &arguments),
         Command::Verify(arguments) => verify::run(&arguments),
         Command::ReplayWorker(arguments) => replay::run_worker(&arguments),
     };

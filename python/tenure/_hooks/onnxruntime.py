@@ -68,19 +68,11 @@ class _Hook:
             self.stop("the program registered an allocator of its own")
 
 
-def _then_trim_malloc(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    try:
-        return function(*arguments, **keywords)
-    finally:
-        _native.trim_malloc()
-
-
 def hook(onnxruntime: ModuleType) -> None:
     # Before this, the Python module's environment is not the one that its C interface gives out.
     require_version(onnxruntime, (1, 23))
     state = _Hook(onnxruntime)
     wrap_method(state.core.InferenceSession, "__init__", state.create_session)
-    wrap_method(state.core.InferenceSession, "initialize_session", _then_trim_malloc)
     modules = [onnxruntime.capi.onnxruntime_pybind11_state, state.core, onnxruntime]
     for name in "create_and_register_allocator", "create_and_register_allocator_v2":
         wrap_function(modules, name, state.register_theirs)

@@ -74,7 +74,7 @@ def test_our_declarations(nvidia_headers, path):
 def test_pytorchs_types():
     """The plug-in's structs, against the installed PyTorch's headers."""
     packages = Path(sysconfig.get_path("purelib"))
-    rust = (CRATES / "tenure-py/src/hooks/torch_cuda/abi.rs").read_text()
+    rust = (CRATES / "tenure-runtime/src/hooks/torch_cuda/abi.rs").read_text()
     entry = re.search(r"struct TraceEntry \{(.*?)\}", rust, re.DOTALL)[1]
     kinds = {"c_int": "int", "DeviceIndex": "signed char", "[usize; 2]": "std::array<size_t, 2>"}
     fields = re.findall(r"pub (\w+): (.*),", entry)

@@ -21,7 +21,7 @@ use crate::{files, output};
 pub struct Arguments {
     /// A .tflite or .onnx model
     model: PathBuf,
-    /// The memory to fit in, such as 256KiB: TFLite Micro's whole arena, or ONNX Runtime's activations.
+    /// The memory to fit in, such as 256KiB: TFLite Micro's whole arena, or ONNX Runtime's whole session.
     /// Without it, show what each size would cost
     #[arg(long, value_name = "SIZE")]
     ram: Option<ByteSize>,
@@ -33,6 +33,11 @@ pub struct Arguments {
     /// Repeat a TFLite model's operators for each piece, for interpreters without DYNAMIC_UPDATE_SLICE
     #[arg(long)]
     unrolled: bool,
+    /// Do not run an ONNX model and its result, even where ONNX Runtime is installed; only predict their memory
+    #[arg(long)]
+    no_check: bool,
+    #[arg(long, hide = true)]
+    forced: Option<usize>,
     /// Draw the memory at each operator before and after, or without --ram the cost of each size
     #[arg(long, value_name = "FILE.svg")]
     picture: Option<PathBuf>,
@@ -57,14 +62,15 @@ struct Job<'a> {
     picture: Option<Output>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+pub fn run(python: &Path, arguments: &Arguments) -> Result<(), Failure> {
     let (name, start) = (arguments.model.display().to_string(), Instant::now());
     let model = Model::open(&arguments.model).map_err(|error| explain(&name, &error))?;
     let picture = files::claim(&arguments.picture, Kind::PICTURE, &model.files())?;
     let output = arguments.output.as_ref().map(|path| files::claim_model(path, &model)).transpose()?;
     output.iter().try_for_each(|file| files::check_weights(file, &model))?;
     let job = Job { arguments, name, start, output, picture };
-    let options = arguments.flags.options().unrolled(arguments.unrolled);
+    let options = arguments.flags.options().unrolled(arguments.unrolled).forced(arguments.forced);
+    let options = if arguments.no_check { options } else { options.check_with(python) };
     match arguments.ram {
         Some(ByteSize(ram)) => job.fit(&model, ram, &options),
         None => job.show_tradeoffs(&model, &options),

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::picture::{HEIGHT, WIDTH};
 use crate::svg::Escaped;
 
 /// The side of a shaded square, in pixels.
@@ -33,8 +32,8 @@ struct Grid<T> {
 }
 
 impl<T: Clone + Default> Grid<T> {
-    fn new(side: usize) -> Self {
-        Self { side, rows: vec![vec![T::default(); WIDTH as usize / side]; HEIGHT as usize / side] }
+    fn new(side: usize, width: f64, height: f64) -> Self {
+        Self { side, rows: vec![vec![T::default(); width as usize / side]; height as usize / side] }
     }
 
     /// Visits each square that a rectangle touches, with the share of it that is covered.
@@ -60,8 +59,9 @@ pub struct Density {
 }
 
 impl Density {
-    pub fn new() -> Self {
-        Self { fullness: Grid::new(CELL), patches: Grid::new(PATCH) }
+    /// The picture's size is in pixels.
+    pub fn new(width: f64, height: f64) -> Self {
+        Self { fullness: Grid::new(CELL, width, height), patches: Grid::new(PATCH, width, height) }
     }
 
     /// Add the largest buffers first.

@@ -12,8 +12,8 @@ use crate::svg::{Escaped, byte_ticks, count_ticks, heading};
 
 const LEFT: f64 = 84.0;
 const TOP: f64 = 64.0;
-pub const WIDTH: f64 = 1080.0;
-pub const HEIGHT: f64 = 560.0;
+const WIDTH: f64 = 1080.0;
+const HEIGHT: f64 = 560.0;
 /// A browser stays quick with this many shapes. The smaller buffers become shading.
 const MOST_SHAPES: usize = 6000;
 /// The least distance between two operators' names.
@@ -69,7 +69,7 @@ pub fn draw(
         _ => picture.operators(out, operators, usage.peak_time)?,
     }
 
-    let mut density = Density::new();
+    let mut density = Density::new(WIDTH, HEIGHT);
     shaded.iter().for_each(|&index| picture.pieces(index).for_each(|piece| density.add(index, piece)));
     density.draw(out, |index| picture.describe(index))?;
     // Sub-buffers go on top of their parents.

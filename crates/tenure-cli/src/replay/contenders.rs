@@ -8,13 +8,14 @@ use clap::ValueEnum;
 use tenure::backend::{Cuda, Heap, Pinned, Simulated};
 use tenure::{Pool, PoolBuilder, Request, Stats, Stream};
 
-use super::measure::{self, Figures, Stop};
+use super::allocator::{Allocator, Live, Stop};
+use super::cuda::{Call, DriverAllocator};
+use super::measure::{self, Figures};
 use super::wire::{Block, Program};
 use crate::failure::Failure;
 
 /// What frameworks ask of the system allocator.
 const TENSOR_ALIGN: usize = 64;
-const TOUCH_STRIDE: usize = 4096;
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,7 +65,11 @@ impl Settings {
             Backend::Cuda => Pool::builder(Cuda::new(self.device)?),
             Backend::Pinned => Pool::builder(Cuda::new(self.device).and_then(|_| Pinned::new())?),
         };
-        Ok(builder.limit(self.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)).build()?)
+        let mut builder = builder.settings_from_env()?;
+        if let Some(limit) = self.limit {
+            builder = builder.limit(limit.try_into().unwrap_or(usize::MAX));
+        }
+        Ok(builder.build()?)
     }
 
     /// One for each of the trace's streams, or none if the back end has no device.
@@ -99,43 +104,21 @@ impl Contender {
     }
 
     pub fn measure(self, settings: Settings, program: &Program) -> Result<Figures, Stop> {
+        let driver = |call| {
+            measure::run(self.label(), program, || {
+                DriverAllocator::new(call, settings.device, settings.streams(program)?)
+            })
+        };
         match self {
             Self::Tenure if settings.backend.is_a_device() => measure::run(self.label(), program, || {
                 Ok(OnStreams { pool: settings.pool()?, streams: settings.streams(program)? })
             }),
             Self::Tenure => measure::run(self.label(), program, || settings.pool()),
-            Self::MemAlloc | Self::MemAllocAsync | Self::MemHostAlloc => {
-                measure::run(self.label(), program, || {
-                    super::cuda::DriverAllocator::new(self, settings.device, settings.streams(program)?)
-                })
-            }
+            Self::MemAlloc => driver(Call::Plain),
+            Self::MemAllocAsync => driver(Call::Async),
+            Self::MemHostAlloc => driver(Call::Host),
             Self::System => measure::run(self.label(), program, || Ok(System)),
         }
-    }
-}
-
-/// A live block of an allocator. It cannot be copied, so it is freed once.
-pub struct Live(pub NonNull<u8>);
-
-/// # Safety
-/// If the allocator is on the host, a block that it gives has the bytes that were asked for.
-pub unsafe trait Allocator {
-    fn allocate(&self, block: Block) -> Result<Live, Failure>;
-
-    /// # Safety
-    /// `live` came from this allocator, for this block.
-    unsafe fn free(&self, live: Live, block: Block);
-
-    fn is_on_host(&self) -> bool {
-        true
-    }
-
-    fn stats(&self) -> Option<Stats> {
-        None
-    }
-
-    fn peak_reserved_bytes(&self) -> Option<u64> {
-        self.stats().map(|stats| stats.peak_reserved_bytes as u64)
     }
 }
 
@@ -216,46 +199,5 @@ unsafe impl Allocator for System {
     unsafe fn free(&self, live: Live, block: Block) {
         // SAFETY: the block was allocated with this layout.
         layout(block).inspect(|&layout| unsafe { self.dealloc(live.0.as_ptr(), layout) });
-    }
-}
-
-/// A trace's blocks in one allocator.
-pub struct Blocks<'a, A> {
-    pub allocator: A,
-    blocks: &'a [Block],
-    live: Vec<Option<Live>>,
-}
-
-impl<'a, A: Allocator> Blocks<'a, A> {
-    /// `live` has an empty place for each block.
-    pub fn new(allocator: A, blocks: &'a [Block], live: Vec<Option<Live>>) -> Self {
-        Self { allocator, blocks, live }
-    }
-
-    /// With `touch`, writes to each page of the block, as a kernel would.
-    #[inline]
-    pub fn allocate(&mut self, index: u32, touch: bool) -> Result<(), Stop> {
-        let block = self.blocks[index as usize];
-        let live = self.allocator.allocate(block).map_err(|failure| Stop { block: Some(index), failure })?;
-        if touch && self.allocator.is_on_host() {
-            for offset in (0..block.size).step_by(TOUCH_STRIDE).chain(block.size.checked_sub(1)) {
-                // SAFETY: the offset is inside the block.
-                unsafe { live.0.add(offset).write_volatile(1) };
-            }
-        }
-        self.live[index as usize] = Some(live);
-        Ok(())
-    }
-
-    #[inline]
-    pub fn free(&mut self, index: u32) {
-        if let Some(live) = self.live[index as usize].take() {
-            // SAFETY: it was allocated above, for this block.
-            unsafe { self.allocator.free(live, self.blocks[index as usize]) }
-        }
-    }
-
-    pub fn free_all(&mut self) {
-        (0..self.blocks.len() as u32).for_each(|index| self.free(index));
     }
 }

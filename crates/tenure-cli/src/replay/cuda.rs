@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use tenure::Stream;
 use tenure::backend::Cuda;
 
-use super::contenders::{Allocator, Contender, Live};
+use super::allocator::{Allocator, Live};
 use super::wire::Block;
 use crate::failure::Failure;
 
@@ -65,30 +65,38 @@ fn check(function: &str, status: Option<CUresult>) -> Result<(), Failure> {
     }
 }
 
+/// The driver's function that allocates.
+#[derive(Clone, Copy)]
+pub enum Call {
+    Plain,
+    Async,
+    Host,
+}
+
 /// `cuMemAlloc`, `cuMemAllocAsync` or `cuMemHostAlloc`. They neither align further nor zero.
 pub struct DriverAllocator {
-    contender: Contender,
+    call: Call,
     streams: Vec<Stream>,
     pool: Option<CUmemoryPool>,
 }
 
 impl DriverAllocator {
     /// The streams are the device's, so the driver is initialised.
-    pub fn new(contender: Contender, number: u32, streams: Vec<Stream>) -> Result<Self, Failure> {
+    pub fn new(call: Call, number: u32, streams: Vec<Stream>) -> Result<Self, Failure> {
         let (mut device, mut context, mut pool, mut keep_all) = (0, 0, None, u64::MAX);
         // SAFETY: each call gets what the one before it gave.
         unsafe {
             cuDeviceGet(&mut device, number as c_int)?;
             cuDevicePrimaryCtxRetain(&mut context, device)?;
             cuCtxPushCurrent_v2(context)?;
-            if let Contender::MemAllocAsync = contender {
+            if let Call::Async = call {
                 let pool = pool.insert(0);
                 cuDeviceGetDefaultMemPool(pool, device)?;
                 // As frameworks do; by default it gives everything back at each synchronisation.
                 cuMemPoolSetAttribute(*pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut keep_all).cast())?;
             }
         }
-        Ok(Self { contender, streams, pool })
+        Ok(Self { call, streams, pool })
     }
 
     fn stream(&self, block: Block) -> CUstream {
@@ -102,10 +110,10 @@ unsafe impl Allocator for DriverAllocator {
         let (mut on_device, mut on_host, bytes) = (0, ptr::null_mut(), block.size.max(1));
         // SAFETY: the calls only write their results.
         unsafe {
-            match self.contender {
-                Contender::MemHostAlloc => cuMemHostAlloc(&mut on_host, bytes, CU_MEMHOSTALLOC_PORTABLE),
-                Contender::MemAllocAsync => cuMemAllocAsync(&mut on_device, bytes, self.stream(block)),
-                _ => cuMemAlloc_v2(&mut on_device, bytes),
+            match self.call {
+                Call::Host => cuMemHostAlloc(&mut on_host, bytes, CU_MEMHOSTALLOC_PORTABLE),
+                Call::Async => cuMemAllocAsync(&mut on_device, bytes, self.stream(block)),
+                Call::Plain => cuMemAlloc_v2(&mut on_device, bytes),
             }
         }?;
         let address =
@@ -117,16 +125,16 @@ unsafe impl Allocator for DriverAllocator {
         let on_device = live.0.addr().get() as CUdeviceptr;
         // SAFETY: the block came from the matching call.
         let _ = unsafe {
-            match self.contender {
-                Contender::MemHostAlloc => cuMemFreeHost(live.0.as_ptr().cast()),
-                Contender::MemAllocAsync => cuMemFreeAsync(on_device, self.stream(block)),
-                _ => cuMemFree_v2(on_device),
+            match self.call {
+                Call::Host => cuMemFreeHost(live.0.as_ptr().cast()),
+                Call::Async => cuMemFreeAsync(on_device, self.stream(block)),
+                Call::Plain => cuMemFree_v2(on_device),
             }
         };
     }
 
     fn is_on_host(&self) -> bool {
-        matches!(self.contender, Contender::MemHostAlloc)
+        matches!(self.call, Call::Host)
     }
 
     fn peak_reserved_bytes(&self) -> Option<u64> {

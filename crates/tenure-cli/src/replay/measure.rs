@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tenure::Stats;
 use tenure_formats::trace::Event;
 
-use super::contenders::{Allocator, Blocks};
+use super::allocator::{Allocator, Blocks, Stop};
 use super::process;
 use super::wire::Program;
 use crate::failure::Failure;
@@ -53,13 +53,6 @@ pub struct Calls {
     pub moves: u64,
     pub moved_bytes: u64,
     pub stream_waits: u64,
-}
-
-/// A failure, and the block that met it.
-#[derive(Serialize, Deserialize)]
-pub struct Stop {
-    pub block: Option<u32>,
-    pub failure: Failure,
 }
 
 impl From<Failure> for Stop {

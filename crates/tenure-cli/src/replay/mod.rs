@@ -1,5 +1,6 @@
 //! `tenure replay`: runs a trace through each allocator in a process of its own, and compares them.
 
+mod allocator;
 mod contenders;
 mod cuda;
 mod measure;
@@ -22,8 +23,9 @@ use tenure_report::Replayable;
 
 use crate::failure::Failure;
 use crate::{files, output};
+use allocator::Stop;
 use contenders::{Backend, Contender, Settings};
-use measure::{Figures, Stop};
+use measure::Figures;
 
 #[derive(clap::Args)]
 pub struct Arguments {
