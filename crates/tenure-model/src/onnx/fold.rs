@@ -1,7 +1,7 @@
 //! Computes small constants, because later shapes may depend on them.
 
 use super::node::{Node, axis};
-use super::shapes::{self, layout};
+use super::operators;
 use super::value::{Value, generate};
 use crate::graph::{Dim, product};
 
@@ -12,7 +12,7 @@ pub fn evaluate(node: &Node, output: &Value, start: Dim) -> Option<Vec<f64>> {
     let shape = &output.shape[..];
     let values = match node.kind() {
         "Constant" => return Some(node.stored_value()?.data?.to_vec()),
-        "Shape" => layout::measured(node).ok()?.iter().map(|&size| size as f64).collect(),
+        "Shape" => operators::measured(node).ok()?.iter().map(|&size| size as f64).collect(),
         "Size" => vec![product(node.shape(0).ok()?) as f64],
         "ConstantOfShape" => {
             vec![node.stored_value().map_or(Some(0.0), |it| it.scalar())?; product(shape) as usize]
@@ -47,14 +47,16 @@ fn moved(node: &Node, input: &Value, shape: &[Dim], start: Dim) -> Option<Vec<f6
             generate(shape, |at| input.at(at.iter().zip(&input.shape).map(|(at, &size)| at % size.max(1))))
         }
         "Transpose" => {
-            let order = layout::permutation(node).ok()?;
+            let order = operators::permutation(node).ok()?;
             let mut sources: Vec<_> = (0..order.len()).collect();
             sources.sort_by_key(|&axis| order[axis]);
             generate(shape, |at| input.at(sources.iter().map(|&axis| at[axis])))
         }
         "Slice" => {
-            let runs = layout::slice(node).ok()?;
-            generate(shape, |at| input.at(at.iter().zip(&runs).map(|(at, run)| run.start + at * run.step)))
+            let runs = operators::slice_runs(&node.into()).ok()?;
+            generate(shape, |at| {
+                input.at(at.iter().zip(&runs).map(|(at, run)| run.start.fitted() + at * run.step))
+            })
         }
         "Split" => {
             along(0).and_then(|along| generate(shape, |at| shifted(input, at, along, start + at[along])))
@@ -74,8 +76,9 @@ fn moved(node: &Node, input: &Value, shape: &[Dim], start: Dim) -> Option<Vec<f6
         "Pad" if matches!(node.text("mode"), "" | "constant") => {
             let stated = node.attribute("value").and_then(|value| value.floats.first().copied());
             let filler = node.optional(2).map_or(stated.or(Some(0.0)), Value::scalar)?;
-            let padding = layout::padding(node).ok()?;
-            let inner = |at: &[Dim]| input.at(at.iter().zip(&padding).map(|(at, [before, _])| at - before));
+            let padding = operators::padding(&node.into()).ok()?;
+            let inner =
+                |at: &[Dim]| input.at(at.iter().zip(&padding).map(|(at, [before, _])| at - before.fitted()));
             generate(shape, |at| inner(at).or(Some(filler)))
         }
         "Gather" => {
@@ -128,7 +131,7 @@ fn reduced(node: &Node, input: &Value) -> Option<Vec<f64>> {
         "ReduceMin" if product(&input.shape) > 0 => (f64::INFINITY, f64::min),
         _ => return None,
     };
-    let reduced = shapes::reduced_axes(node).ok()?;
+    let reduced = operators::reduced_axes(node).ok()?;
     let kept = || (0..input.shape.len()).filter(|axis| !reduced.contains(axis));
     let mut results = vec![first; kept().map(|axis| input.shape[axis]).product::<Dim>() as usize];
     generate(&input.shape, |at| {

@@ -2,7 +2,7 @@
 
 use super::node::{Node, Outcome, Stop, axis};
 use super::value::{MAX_SETTING, Shape, Value, awaited};
-use super::{fold, shapes, types};
+use super::{fold, operators, types};
 use crate::graph::{Dim, TensorId, check_shape, product};
 
 /// What inference says about one output.
@@ -31,7 +31,7 @@ impl Inferred {
 /// Applies the operator's rules. Each output starts from `blank`.
 pub fn infer(node: &Node, blank: &Value) -> Vec<Inferred> {
     let count = node.proto.outputs.len();
-    let shapes: Vec<Outcome<Shape>> = match shapes::infer(node) {
+    let shapes: Vec<Outcome<Shape>> = match operators::infer(node) {
         Ok(shapes) => shapes.into_iter().take(count).map(Ok).collect(),
         Err(Stop::UnknownOperator) => {
             // With no input, it can only be a source of new values.

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::element::Element;
 use super::node::{Node, Outcome, Stop, axis};
+use super::operators::concatenated;
 use super::outputs::Inferred;
-use super::shapes::layout;
 use super::value::{MAX_ITEMS_IN_SEQUENCE, Sequence, Shape, Value};
 use crate::graph::Dim;
 
@@ -123,7 +123,7 @@ fn concat(node: &Node, mut output: Value) -> Outcome<Value> {
         Ok(Some(Value::new(output.element, shape)))
     };
     let inputs = sequence(node)?.items.iter().map(part).collect::<Outcome<_>>()?;
-    let shape = layout::concat(&node.with_inputs(inputs), 0, 1);
+    let shape = concatenated(&node.with_inputs(inputs));
     output.shape = shape.map_err(|stop| if output.is_bound { Stop::DependsOnData } else { stop })?;
     Ok(output)
 }

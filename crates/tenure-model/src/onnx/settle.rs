@@ -8,7 +8,7 @@ use super::outputs::Inferred;
 use super::proto::{Dimension, ValueInfo};
 use super::value::{Sequence, Shape, Value};
 use super::walk::{Scope, Walker};
-use super::{monotone, shapes};
+use super::{monotone, operators};
 use crate::Error;
 use crate::error::Result;
 use crate::graph::{Operator, TensorId, check_shape, product};
@@ -63,7 +63,7 @@ impl<'a> Walker<'a> {
                         value.sequence =
                             declared.filter(|info| info.is_sequence).map(|_| Sequence::default());
                     }
-                    let worst = worst.or_else(|| shapes::worst_case(node, index));
+                    let worst = worst.or_else(|| operators::worst_case(node, index));
                     let shape = given.or_else(|| self.guess(node, operator, name, stop, worst, declared));
                     is_stuck |= shape.is_none();
                     value.stated(shape.unwrap_or_else(|| vec![0]))
@@ -126,7 +126,7 @@ impl<'a> Walker<'a> {
             && (!is_fixed(dimensions) || has_one_size());
         let open =
             info.filter(|_| declared.is_none() || is_likely).and_then(|info| self.bindings.open_sizes(info));
-        let rank = shapes::rank(node).or(stated.map(Vec::len));
+        let rank = operators::rank(node).or(stated.map(Vec::len));
         let open = open.or(rank.map(|rank| vec!["N".into(); rank])).unwrap_or_else(|| vec![ANY_SIZES.into()]);
         let values =
             if let Stop::DependsOnInputs(inputs) = &stop { self.value_flags(inputs) } else { Vec::new() };

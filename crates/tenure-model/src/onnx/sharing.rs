@@ -1,8 +1,8 @@
 //! Which standard operators can share bytes with their inputs. Any other shares nothing.
 
 use super::node::Node;
-use super::shapes::layout;
-use crate::graph::{Dim, Graph, Sharing, TensorId, product};
+use super::operators::slice_runs;
+use crate::graph::{Dim, Graph, Sharing, TensorId};
 
 /// `inputs` and `outputs` are by position, with `None` for an omitted one.
 pub fn of(
@@ -48,13 +48,13 @@ pub fn of(
 
 /// The index of a slice's first element, if the others follow it with no gap.
 fn contiguous_start(node: &Node) -> Option<Dim> {
-    let (shape, runs) = (node.shape(0).ok()?, layout::slice(node).ok()?);
-    let (mut first, mut last) = (0, 0);
-    for (size, run) in shape.iter().zip(&runs) {
-        if run.count == 0 || (run.count > 1 && run.step != 1) {
+    let (mut first, mut last, mut total) = (0, 0, 1);
+    for (size, run) in node.shape(0).ok()?.iter().zip(slice_runs(&node.into()).ok()?) {
+        let (start, count) = (run.start.fitted(), run.count.fitted());
+        if count == 0 || (count > 1 && run.step != 1) {
             return None;
         }
-        (first, last) = (first * size + run.start, last * size + run.start + run.count - 1);
+        (first, last, total) = (first * size + start, last * size + start + count - 1, total * count);
     }
-    (last - first + 1 == product(&runs.iter().map(|run| run.count).collect::<Vec<_>>())).then_some(first)
+    (last - first + 1 == total).then_some(first)
 }

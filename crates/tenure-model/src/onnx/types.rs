@@ -2,12 +2,12 @@
 
 use super::element::Element;
 use super::node::{Node, Outcome};
-use super::shapes::classical;
+use super::operators::{CLASSICAL_DOMAIN, classical_element};
 
-/// The type of an output of an operator that `shapes` knows.
+/// The type of an output of an operator that has a rule.
 pub fn of_output(node: &Node, output: usize) -> Outcome<Element> {
-    if node.proto.domain == classical::DOMAIN {
-        return classical::element(node, output);
+    if node.proto.domain == CLASSICAL_DOMAIN {
+        return classical_element(node, output);
     }
     let like = |input| node.input(input).map(|value| value.element);
     let chosen = |name| node.maybe_int(name).filter(|&code| code != 0).map(|code| Element(code as i64));

@@ -8,9 +8,8 @@ use super::largest::Largest;
 use super::node::{Node, Stop};
 use super::outputs::{self, Inferred};
 use super::proto::{self, Attribute, GraphProto, ModelProto, NodeProto, Opsets, ValueInfo};
-use super::shapes::runtime;
 use super::value::{MAX_SETTING, Value};
-use super::{sequence, sharing, sort};
+use super::{operators, sequence, sharing, sort};
 use crate::error::Result;
 use crate::graph::{Graph, MAX_DEPTH, MAX_ITEMS, Operator, Storage, Subgraph, Tensor, TensorId, label};
 use crate::{Error, Options};
@@ -344,12 +343,12 @@ impl<'a> Walker<'a> {
     fn infer(&mut self, scope: &Scope<'a, '_>, node: &Node<'a>, blank: &Value) -> Result<Vec<Inferred>> {
         let mut inferred =
             sequence::infer(node, blank).map_or_else(|| outputs::infer(node, blank), |it| vec![it]);
-        if let (runtime::BLOCKED_DOMAIN, "ReorderInput", [name], [output]) =
+        if let (operators::BLOCKED_DOMAIN, "ReorderInput", [name], [output]) =
             (node.proto.domain, node.kind(), &node.proto.outputs[..], &mut inferred[..])
         {
             self.spend(scope.proto.nodes.len())?;
             let channels_of = |weights: &str| self.values[scope.find(weights)??].shape.get(1).copied();
-            runtime::pad_channels(scope.proto, name, &mut output.value.shape, channels_of);
+            operators::pad_channels(scope.proto, name, &mut output.value.shape, channels_of);
         }
         Ok(inferred)
     }

@@ -4,10 +4,10 @@
 //! layout only to a convolution whose own graph has the weights, and packs only weights that are at most one
 //! graph out. So a fitted model can choose.
 
-use super::operators::{Kernel, Layouts};
 use super::source::Source;
 use super::steps::Kernels;
 use crate::graph::{Dim, TensorId, product};
+use crate::onnx::operators::{Kernel, Layouts};
 use crate::splitting::{Network, Step};
 
 /// Weights are heavy if the activations around them are at most this many times as large.

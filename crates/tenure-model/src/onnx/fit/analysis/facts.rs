@@ -6,13 +6,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::lists;
-use super::operators::{self, Cuttable, Operands, Outputs, Shape};
-use super::size::Size;
 use super::walked::Walked;
 use crate::graph::{Dim, Graph, Operator, Storage, TensorId, product};
 use crate::onnx::element::Element;
+use crate::onnx::node::Node;
+use crate::onnx::operators::{self, Cuttable, Operands, Outputs, Sizes};
 use crate::onnx::proto::{Dimension, ValueInfo};
-use crate::onnx::shapes;
+use crate::onnx::size::{Size, constants};
 use crate::onnx::value::Value;
 
 /// From this version of the format, the caller may replace a stored tensor that is also an input.
@@ -25,7 +25,7 @@ const LARGEST_WHOLE_FLOAT: f64 = (1 << 24) as f64;
 #[derive(Clone, Default)]
 pub struct Fact {
     /// `None` if not even its rank is known.
-    pub shape: Option<Shape>,
+    pub shape: Option<Sizes>,
     /// Its contents never change.
     pub is_constant: bool,
     /// It is an activation. The other tensors are *givens*: constants, and small values that follow
@@ -56,7 +56,7 @@ impl Facts {
         let stored: HashSet<_> = graph.initializers.iter().map(|tensor| tensor.name).collect();
         for &tensor in stored.iter().filter_map(|&name| walked.ids.get(name)) {
             let fact = &mut facts.tensors[tensor];
-            (fact.shape, fact.is_constant) = (Some(fixed(walked.shape(tensor))), !fact.is_active);
+            (fact.shape, fact.is_constant) = (Some(constants(walked.shape(tensor))), !fact.is_active);
         }
         let is_fed =
             |input: &&ValueInfo| walked.model.version >= OVERRIDING_VERSION || !stored.contains(input.name);
@@ -77,16 +77,17 @@ impl Facts {
         };
         let shape =
             input.shape.as_ref().map(|it| it.iter().zip(&value.shape).enumerate().map(size).collect());
-        (fact.shape, fact.is_constant) = (shape.filter(|shape: &Shape| describes(shape, value)), false);
+        (fact.shape, fact.is_constant) = (shape.filter(|shape: &Sizes| describes(shape, value)), false);
         fact.list = elements(tensor, value, fact);
     }
 
     fn add_operator(&mut self, walked: &Walked, index: usize) {
         let Operator { reads, measures, writes, stateful, .. } = &walked.operators()[index];
-        let operands = self.operands(walked, index);
+        let node = self.steady_node(walked, index);
+        let operands = self.operands(walked, index, &node);
         let mut shapes = operands.as_ref().map_or_else(Vec::new, |node| self.shapes(walked, index, node));
         shapes.resize(writes.len(), None);
-        let is_large = |(&tensor, shape): (&TensorId, &Option<Shape>)| {
+        let is_large = |(&tensor, shape): (&TensorId, &Option<Sizes>)| {
             product(walked.shape(tensor)) > LARGEST_GIVEN && !is_fixed(shape)
         };
         let is_active = *stateful
@@ -98,7 +99,7 @@ impl Facts {
         for (&tensor, shape) in writes.iter().zip(shapes) {
             let value = &walked.values[tensor];
             let fixed = (shape.is_none() && is_active)
-                .then(|| operators::fixed_axes(&walked.node(index), operands.as_ref()))
+                .then(|| operators::fixed_axes(&node, operands.as_ref()))
                 .flatten();
             let root = fixed.map(|fixed| {
                 let size = |(axis, &size): (_, &Dim)| {
@@ -122,41 +123,48 @@ impl Facts {
         }
     }
 
-    /// `None` unless every input's shape is known.
-    fn operands<'a>(&self, walked: &Walked<'a>, index: usize) -> Option<Operands<'a>> {
-        let (mut node, mut shapes, mut lists) = (walked.node(index), Vec::new(), Vec::new());
+    /// The node, with only those contents that never change.
+    fn steady_node<'a>(&self, walked: &Walked<'a>, index: usize) -> Node<'a> {
+        let mut node = walked.node(index);
         for (input, value) in walked.inputs(index).into_iter().zip(&mut node.inputs) {
-            let Some((fact, value)) = input.map(|input| &self.tensors[input]).zip(value.as_mut()) else {
+            if let (Some(input), Some(value)) = (input, value) {
+                value.data.take_if(|_| !self.tensors[input].is_constant);
+            }
+        }
+        node
+    }
+
+    /// `None` unless every input's shape is known.
+    fn operands<'a>(&self, walked: &Walked, index: usize, node: &'a Node<'a>) -> Option<Operands<'a>> {
+        let (mut shapes, mut lists) = (Vec::new(), Vec::new());
+        for (input, value) in walked.inputs(index).into_iter().zip(&node.inputs) {
+            let Some((fact, value)) = input.map(|input| &self.tensors[input]).zip(value.as_ref()) else {
                 shapes.push(None);
                 lists.push(None);
                 continue;
             };
-            value.data.take_if(|_| !fact.is_constant);
             shapes.push(Some(fact.shape.clone()?));
-            lists.push(whole_numbers(value).map(|numbers| fixed(&numbers)).or_else(|| fact.list.clone()));
+            lists.push(whole_numbers(value).map(|numbers| constants(&numbers)).or_else(|| fact.list.clone()));
         }
         Some(Operands { node, shapes, lists })
     }
 
     /// The shapes of the outputs that are not omitted. It notes the axes that can be cut.
-    fn shapes(&mut self, walked: &Walked, index: usize, node: &Operands) -> Vec<Option<Shape>> {
+    fn shapes(&mut self, walked: &Walked, index: usize, node: &Operands) -> Vec<Option<Sizes>> {
         let operator = &walked.operators()[index];
-        let is_understood = operators::is_understood(node).filter(|_| operator.calls.is_empty());
-        if is_understood == Some(false) || operators::departs_from_specification(node) {
+        let values = || operator.writes.iter().map(|&tensor| &walked.values[tensor]);
+        if !operator.calls.is_empty() {
+            let holds = self.is_always_as_walked(walked, operator);
+            let as_walked = |it: &Value| Some(constants(&it.shape)).filter(|shape| describes(shape, it));
+            return values().map(|it| as_walked(it).filter(|_| holds && !it.is_bound)).collect();
+        }
+        if operators::exceeds_signature(node) || operators::departs_from_specification(node) {
             return Vec::new();
         }
-        let values = || operator.writes.iter().map(|&tensor| &walked.values[tensor]);
-        let Some(outputs) = is_understood.and_then(|_| operators::describe(node)) else {
-            let holds = self.is_always_as_walked(walked, operator, node);
-            return values()
-                .map(|it| {
-                    Some(fixed(&it.shape)).filter(|shape| holds && !it.is_bound && describes(shape, it))
-                })
-                .collect();
-        };
+        let Ok(outputs) = operators::describe(node) else { return Vec::new() };
         let described = [outputs.first()].into_iter().chain(outputs.others.iter().cloned()).map(Some);
         let made = node.proto.outputs.iter().zip(described.chain(std::iter::repeat(None)));
-        let checked = |(shape, value): (Option<Shape>, _)| {
+        let checked = |(shape, value): (Option<Sizes>, _)| {
             let sizes = shape.filter(|shape| describes(shape, value))?.into_iter();
             Some(sizes.map(|size| size.known_at_least(Some(0))).collect())
         };
@@ -171,7 +179,7 @@ impl Facts {
         shapes
     }
 
-    fn add_cuttable(&mut self, index: usize, outputs: Outputs, shapes: &[Option<Shape>]) {
+    fn add_cuttable(&mut self, index: usize, outputs: Outputs, shapes: &[Option<Sizes>]) {
         for (at, axis) in outputs.axes.into_iter().enumerate() {
             let is_shared =
                 shapes.iter().all(|shape| shape.as_ref().and_then(|it| it.get(at)) == Some(&axis.size));
@@ -184,12 +192,8 @@ impl Facts {
         }
     }
 
-    /// Whether the walk inferred the outputs' shapes, and from nothing that can change.
-    fn is_always_as_walked(&self, walked: &Walked, operator: &Operator, node: &Operands) -> bool {
-        if operator.calls.is_empty() {
-            return node.shapes.iter().flatten().flatten().all(|size| size.constant().is_some())
-                && shapes::infer(node).is_ok();
-        }
+    /// Whether the walk inferred the shapes in the graphs that an operator calls, and from nothing that can change.
+    fn is_always_as_walked(&self, walked: &Walked, operator: &Operator) -> bool {
         let is_steady = |&tensor: &TensorId| {
             let fact = &self.tensors[tensor];
             is_fixed(&fact.shape) && (fact.is_constant || walked.values[tensor].data.is_none())
@@ -203,11 +207,7 @@ fn calls_only_known(graph: &Graph, caller: &Operator) -> bool {
     called.all(|it| if it.calls.is_empty() { !it.stateful } else { calls_only_known(graph, it) })
 }
 
-fn fixed(numbers: &[Dim]) -> Vec<Size> {
-    numbers.iter().map(|&number| number.into()).collect()
-}
-
-fn is_fixed(shape: &Option<Shape>) -> bool {
+fn is_fixed(shape: &Option<Sizes>) -> bool {
     shape.as_ref().is_some_and(|shape| shape.iter().all(|size| size.constant().is_some()))
 }
 

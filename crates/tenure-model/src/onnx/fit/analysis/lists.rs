@@ -1,10 +1,10 @@
 //! Follows the short lists of whole numbers from which a model computes its shapes.
 
-use super::operators::Operands;
-use super::size::Size;
 use crate::graph::Dim;
 use crate::onnx::element::Element;
 use crate::onnx::fold;
+use crate::onnx::operators::Operands;
+use crate::onnx::size::Size;
 use crate::onnx::value::{Value, generate};
 
 pub const MAX_LENGTH: usize = 64;
@@ -17,10 +17,10 @@ pub fn evaluate(node: &Operands, output: &Value) -> Option<Vec<Size>> {
         "Shape" => {
             // Measuring a shape of 0, 1, 2 and so on shows which axes are taken.
             let axes = Value::new(input.element, (0..input.shape.len() as Dim).collect());
-            pick(node.sizes(0)?, fold::evaluate(&node.with_inputs(vec![Some(axes)]), output, 0))
+            pick(node.sizes(0).ok()?, fold::evaluate(&node.with_inputs(vec![Some(axes)]), output, 0))
         }
-        "Size" => Some(vec![Size::product(node.sizes(0)?)]),
-        "Cast" if is_integer(output) || output.element == Element::FLOAT => Some(node.numbers(0)?.to_vec()),
+        "Size" => Some(vec![Size::product(node.sizes(0).ok()?)]),
+        "Cast" if is_integer(output) || output.element == Element::FLOAT => Some(node.followed(0)?.to_vec()),
         "Concat" => moved(node, node.shapes.len(), output),
         "Identity" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Expand" | "Tile" | "Transpose"
         | "Slice" | "Gather" => moved(node, 1, output),
@@ -28,7 +28,7 @@ pub fn evaluate(node: &Operands, output: &Value) -> Option<Vec<Size>> {
         // Floats are rounded.
         _ if !is_integer(input) => None,
         "ReduceProd" if input.shape.len() == 1 && node.int("noop_with_empty_axes", 0) == 0 => {
-            Some(vec![Size::product(node.numbers(0)?)])
+            Some(vec![Size::product(node.followed(0)?)])
         }
         kind => each(node, output, |operands| {
             Some(match (kind, operands) {
@@ -58,7 +58,7 @@ fn numbered(node: &Operands, count: usize) -> Option<(Vec<Size>, Vec<Option<Valu
     let (mut sizes, mut inputs) = (Vec::new(), node.inputs.clone());
     for (position, input) in inputs.iter_mut().enumerate().take(count) {
         let start = sizes.len();
-        sizes.extend_from_slice(node.numbers(position)?);
+        sizes.extend_from_slice(node.followed(position)?);
         input.as_mut()?.data = Some((start..sizes.len()).map(|index| index as f64).collect());
     }
     Some((sizes, inputs))

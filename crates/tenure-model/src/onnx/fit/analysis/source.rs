@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use super::facts::Facts;
-use super::operators::{departs_from_specification, is_element_wise};
 use super::quantised::{Quantised, is_quantiser};
-use super::size::Size;
 use super::walked::Walked;
 use crate::Options;
 use crate::error::Result;
 use crate::graph::{Operator, TensorId};
 use crate::onnx::element::Element;
+use crate::onnx::operators::{departs_from_specification, is_element_wise};
 use crate::onnx::proto::{ModelProto, ValueInfo};
+use crate::onnx::size::Size;
 
 pub struct Source<'a> {
     walked: Walked<'a>,

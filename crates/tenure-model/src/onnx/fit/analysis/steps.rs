@@ -5,10 +5,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::fusion;
-use super::operators::{self, Kernel, Reuse};
 use super::source::Source;
 use crate::graph::{Graph, Operator, Storage, TensorId};
 use crate::onnx::element::Element;
+use crate::onnx::operators::{self, Kernel, Reuse};
 use crate::splitting::{Network, Prices, Rule, Step, Style};
 
 /// The time to read or write a byte, in multiplications.

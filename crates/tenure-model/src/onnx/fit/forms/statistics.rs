@@ -7,10 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::editor::Editor;
 use crate::graph::{Dim, TensorId};
-use crate::onnx::fit::analysis::{Source, is_element_wise};
+use crate::onnx::fit::analysis::Source;
 use crate::onnx::message;
 use crate::onnx::node::Node;
-use crate::onnx::shapes::reduced_axes;
+use crate::onnx::operators::is_element_wise;
+use crate::onnx::operators::reduced_axes;
 
 /// The most convolutions that are computed twice for one operator.
 const MOST_REPEATED: usize = 2;

@@ -1,7 +1,7 @@
 //! One graph as ONNX Runtime runs it, in no more detail than its memory needs.
 
 use crate::graph::TensorId;
-use crate::onnx::fit::analysis::Kernel;
+use crate::onnx::operators::Kernel;
 
 pub type ValueId = usize;
 

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::graph::TensorId;
-use crate::onnx::fit::analysis::{Source, is_element_wise};
+use crate::onnx::fit::analysis::Source;
+use crate::onnx::operators::is_element_wise;
 use crate::onnx::proto::{Dimension, ValueInfo};
 
 pub struct Inferred {

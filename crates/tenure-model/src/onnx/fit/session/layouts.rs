@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::graph::{Graph, Node, Origin, Value, ValueId};
 use crate::graph::Dim;
-use crate::onnx::fit::analysis::{BLOCK, Layout, Layouts, Reuse};
+use crate::onnx::operators::{BLOCK, Layout, Layouts, Reuse};
 use crate::splitting::Network;
 
 pub fn apply(network: &Network, mut graph: Graph) -> Graph {

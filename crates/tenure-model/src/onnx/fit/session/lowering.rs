@@ -7,7 +7,8 @@ use super::inferred::Inferred;
 use super::layouts;
 use crate::graph::{Dim, Tensor, TensorId};
 use crate::onnx::element::Element;
-use crate::onnx::fit::analysis::{Design, Kernels, Layouts, Outline, Reuse, Source, has_long_rows, stacked};
+use crate::onnx::fit::analysis::{Design, Kernels, Outline, Source, has_long_rows, stacked};
+use crate::onnx::operators::{Layouts, Reuse};
 use crate::splitting::{Action, Cut, Entry, Network, Operand, Piece, Split, Stage, Step};
 
 /// About how many lists of indices are live while a stack is joined.

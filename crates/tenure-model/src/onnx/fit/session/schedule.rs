@@ -1,7 +1,7 @@
 //! The order in which ONNX Runtime runs a graph's nodes, and the buffers that it gives to their outputs.
 
 use super::graph::{Call, Graph, Node, ValueId};
-use crate::onnx::fit::analysis::Reuse;
+use crate::onnx::operators::Reuse;
 
 pub struct Schedule<'a> {
     pub graph: &'a Graph,

@@ -3,15 +3,14 @@
 use super::scopes::Scopes;
 use crate::graph::Dim;
 use crate::onnx::element::Element;
-use crate::onnx::fit::analysis::{Form, Size, Source};
+use crate::onnx::fit::analysis::Source;
+use crate::onnx::size::{Form, Size};
 
 /// The name of a list that holds the size. What is not constant is computed once, in the top scope.
 pub fn number(scopes: &mut Scopes, source: &Source, size: &Size) -> String {
-    if let Some(constant) = size.constant() {
-        return scopes.ints(&[constant]);
-    }
+    let Some(form) = size.form() else { return scopes.ints(&[size.fitted()]) };
     scopes.in_top(|scopes| {
-        scopes.remembered(vec![size.key().to_string()], |scopes| compute(scopes, source, size.form()))
+        scopes.remembered(vec![size.key().to_string()], |scopes| compute(scopes, source, form))
     })
 }
 

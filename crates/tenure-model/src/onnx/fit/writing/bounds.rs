@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::arithmetic::{list, number};
 use super::scopes::{OPEN_END, Scopes};
 use crate::graph::TensorId;
-use crate::onnx::fit::analysis::{Size, Source};
+use crate::onnx::fit::analysis::Source;
+use crate::onnx::size::Size;
 use crate::splitting::{Body, Cut, Network, Span};
 
 /// How a cut divides the tensors of one run. Its numbers are computed once, in the top scope.

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::nodes::Nodes;
 use super::scopes::MAIN;
 use crate::graph::{Dim, TensorId, product};
-use crate::onnx::fit::analysis::{Size, Source};
+use crate::onnx::fit::analysis::Source;
+use crate::onnx::size::Size;
 use crate::splitting::Network;
 
 /// A constant with no more elements than this is repeated in each graph that reads it.

@@ -4,9 +4,11 @@ use super::arithmetic::{list, number};
 use super::scopes::Scopes;
 use crate::graph::{Dim, TensorId, product};
 use crate::onnx::element::Element;
-use crate::onnx::fit::analysis::{Size, Source, resized_axes};
+use crate::onnx::fit::analysis::Source;
 use crate::onnx::message::{self, Message};
 use crate::onnx::node::Node;
+use crate::onnx::operators::resized_axes;
+use crate::onnx::size::Size;
 use crate::splitting::{Rule, Window};
 
 /// A node whose first input is a piece. Where its loop has one turn, the piece is the whole tensor, and

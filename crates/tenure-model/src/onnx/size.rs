@@ -18,7 +18,9 @@ const MAX_PARTS: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Size {
-    expression: Rc<Expression>,
+    /// `None` for a constant.
+    expression: Option<Rc<Expression>>,
+    fitted: Dim,
     /// A lower bound.
     least: Option<Dim>,
 }
@@ -27,7 +29,6 @@ struct Expression {
     form: Form,
     /// A hash of the whole form, which stands for it in comparisons.
     key: u128,
-    fitted: Dim,
     degree: i32,
     depth: u32,
 }
@@ -75,9 +76,13 @@ impl Size {
             matches!(&form, Form::Sum(terms) if terms.values().any(|&it| i64::try_from(it).is_err()));
         let depth = match overflows || parts.len() > MAX_PARTS {
             true => u32::MAX,
-            false => parts.iter().map(|part| part.expression.depth.saturating_add(1)).max().unwrap_or(0),
+            false => parts.iter().map(|part| part.depth().saturating_add(1)).max().unwrap_or(0),
         };
-        Self { expression: Expression { form, key: high << 64 | low, fitted, degree, depth }.into(), least }
+        Self {
+            expression: Some(Expression { form, key: high << 64 | low, degree, depth }.into()),
+            fitted,
+            least,
+        }
     }
 
     pub fn axis(input: TensorId, axis: usize, fitted: Dim) -> Self {
@@ -88,30 +93,36 @@ impl Size {
         Self::new(Form::Element(list, index), fitted, 1, None)
     }
 
-    pub fn form(&self) -> &Form {
-        &self.expression.form
+    /// `None` for a constant.
+    pub fn form(&self) -> Option<&Form> {
+        Some(&self.expression.as_ref()?.form)
     }
 
     pub fn key(&self) -> u128 {
-        self.expression.key
+        self.expression.as_ref().map_or(self.fitted as u128, |it| it.key)
     }
 
-    /// Its value at the sizes that the model is fitted for.
+    /// Its value at the sizes that the model is planned or fitted for.
     pub fn fitted(&self) -> Dim {
-        self.expression.fitted
+        self.fitted
     }
 
     /// About how many dynamic sizes it is the product of.
     pub fn degree(&self) -> i32 {
-        self.expression.degree
+        self.expression.as_ref().map_or(0, |it| it.degree)
+    }
+
+    fn depth(&self) -> u32 {
+        let of_constant = if i64::try_from(self.fitted).is_ok() { 0 } else { u32::MAX };
+        self.expression.as_ref().map_or(of_constant, |it| it.depth)
     }
 
     pub fn is_tractable(&self) -> bool {
-        self.expression.depth <= MAX_DEPTH
+        self.depth() <= MAX_DEPTH
     }
 
     pub fn constant(&self) -> Option<Dim> {
-        matches!(self.form(), Form::Sum(terms) if terms.keys().all(Vec::is_empty)).then(|| self.fitted())
+        self.expression.is_none().then_some(self.fitted)
     }
 
     pub fn is_at_least(&self, least: Dim) -> bool {
@@ -136,8 +147,9 @@ impl Size {
     fn leaves(&self, tensor: fn(&Form) -> Option<TensorId>) -> Vec<TensorId> {
         let (mut seen, mut open, mut found) = (BTreeSet::new(), vec![self], Vec::new());
         while let Some(size) = open.pop() {
-            found.extend(tensor(size.form()));
-            open.extend(size.form().parts().into_iter().filter(|part| seen.insert(part.key())));
+            let Some(form) = size.form() else { continue };
+            found.extend(tensor(form));
+            open.extend(form.parts().into_iter().filter(|part| seen.insert(part.key())));
         }
         found
     }
@@ -178,6 +190,12 @@ impl Size {
         self.minimum(0).if_zero(otherwise, then)
     }
 
+    /// How many steps from here stay short of the end.
+    pub fn steps_to(&self, end: &Self, step: Dim) -> Self {
+        let distance = if step > 0 { end - self } else { self - end };
+        (distance.maximum(0) + (step.abs() - 1)) / step.abs()
+    }
+
     pub fn broadcast<'a>(sizes: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut parts = BTreeSet::new();
         for size in sizes {
@@ -185,7 +203,7 @@ impl Size {
                 (_, Some(1)) => {}
                 // The others are this or 1, or the run fails.
                 (_, Some(_)) => return size.clone(),
-                (Form::Broadcast(inner), _) => parts.extend(inner.iter().cloned()),
+                (Some(Form::Broadcast(inner)), _) => parts.extend(inner.iter().cloned()),
                 _ => drop(parts.insert(size.clone())),
             }
         }
@@ -228,11 +246,19 @@ impl Size {
     }
 
     fn terms(&self) -> Terms {
-        if let Form::Sum(terms) = self.form() { terms.clone() } else { [(vec![self.clone()], 1)].into() }
+        match self.form() {
+            None if self.fitted == 0 => Terms::new(),
+            None => [(Vec::new(), self.fitted)].into(),
+            Some(Form::Sum(terms)) => terms.clone(),
+            Some(_) => [(vec![self.clone()], 1)].into(),
+        }
     }
 
     fn sum(mut terms: Terms) -> Self {
         terms.retain(|_, times| *times != 0);
+        if terms.keys().all(Vec::is_empty) {
+            return terms.into_values().sum::<Dim>().into();
+        }
         if let (1, Some((factors, 1))) = (terms.len(), terms.first_key_value())
             && let [only] = &factors[..]
         {
@@ -293,7 +319,7 @@ impl Size {
 
 impl From<Dim> for Size {
     fn from(number: Dim) -> Self {
-        Self::sum([(Vec::new(), number)].into())
+        Self { expression: None, fitted: number, least: Some(number) }
     }
 }
 
@@ -303,24 +329,43 @@ impl From<&Size> for Size {
     }
 }
 
+/// A plan's sizes are all constants, which take the short way.
 macro_rules! operators {
-    ($($name:ident $method:ident $work:ident),*) => {$(
+    ($($name:ident $method:ident $work:ident $of_constants:expr),*) => {$(
         impl<T: Into<Size>> $name<T> for &Size {
             type Output = Size;
             fn $method(self, other: T) -> Size {
-                self.$work(&other.into())
+                let other = other.into();
+                match self.constant().zip(other.constant()) {
+                    Some((a, b)) => $of_constants(a, b).into(),
+                    None => self.$work(&other),
+                }
             }
         }
 
         impl<T: Into<Size>> $name<T> for Size {
             type Output = Size;
             fn $method(self, other: T) -> Size {
-                self.$work(&other.into())
+                (&self).$method(other)
             }
         }
     )*};
 }
-operators!(Add add plus, Sub sub minus, Mul mul times, Div div over);
+operators!(
+    Add add plus Dim::saturating_add,
+    Sub sub minus Dim::saturating_sub,
+    Mul mul times Dim::saturating_mul,
+    Div div over |a: Dim, b| a.checked_div(b).unwrap_or(a)
+);
+
+/// The sizes' values.
+pub fn fitted(sizes: &[Size]) -> Vec<Dim> {
+    sizes.iter().map(Size::fitted).collect()
+}
+
+pub fn constants(numbers: &[Dim]) -> Vec<Size> {
+    numbers.iter().map(|&number| number.into()).collect()
+}
 
 impl PartialEq for Size {
     fn eq(&self, other: &Self) -> bool {
