@@ -120,6 +120,11 @@ impl Rule {
         Self { axis, inputs: vec![Some(input_axis)], window }
     }
 
+    /// The output's axis is the first input's, row for row.
+    pub fn same(axis: usize) -> Self {
+        Self::of_first(axis, axis, Window::POINTWISE)
+    }
+
     pub fn input(&self, position: usize) -> Option<usize> {
         *self.inputs.get(position)?
     }

@@ -1,11 +1,8 @@
-//! What TFLite Micro's kernels do with memory.
+//! An operator with its operands, as the rules see it.
 
 use super::flatbuffer::{Table, ints};
-use crate::error::Result;
-use crate::graph::{Dim, Graph, Scratch, Storage, Tensor, TensorId, product};
-
-/// Covers a kernel's small lists of axes or indices, each rounded up by the runtime.
-const INDEX_SCRATCH: u64 = 64;
+use super::schema::{INT8_TYPE, INT16_TYPE};
+use crate::graph::{Dim, Graph, Scratch, Sharing, Tensor, TensorId};
 
 pub struct Operand<'a> {
     pub id: TensorId,
@@ -42,11 +39,6 @@ pub struct Kernel<'a> {
 }
 
 impl<'a> Kernel<'a> {
-    /// Whether it is a builtin of one of these kinds, which have spaces between them.
-    pub fn is_one_of(&self, kinds: &str) -> bool {
-        kinds.split(' ').any(|kind| Some(kind) == self.builtin)
-    }
-
     pub fn input(&self, index: usize) -> Option<&'a Operand<'a>> {
         *self.inputs.get(index)?
     }
@@ -71,6 +63,22 @@ impl<'a> Kernel<'a> {
         Some(self.input(input)?.element)
     }
 
+    /// Of one element of an input. 0 if it is omitted.
+    pub fn bits(&self, input: usize) -> u64 {
+        self.input(input).map_or(0, |input| self.tensor(input).bits)
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        matches!(self.element(0), Some(INT8_TYPE | INT16_TYPE))
+    }
+
+    /// The output's axes but one, which counts from the end if it is negative.
+    pub fn axes_but(&self, but: Dim) -> Option<impl Iterator<Item = usize>> {
+        let rank = self.output_shape()?.len();
+        let but = but.checked_rem_euclid(rank as Dim)?;
+        Some((0..rank).filter(move |&axis| axis as Dim != but))
+    }
+
     /// A boolean field of the operator's options.
     pub fn flag(&self, field: usize) -> bool {
         self.options.is_some_and(|options| options.byte(field).is_ok_and(|byte| byte != 0))
@@ -87,66 +95,35 @@ impl<'a> Kernel<'a> {
         (self.tensor(operand).bits == 32).then(|| ints(operand.data).map(Dim::from).collect())
     }
 
-    pub fn calls(&self) -> Result<Vec<i32>> {
-        let count = match self.builtin {
-            Some("IF" | "WHILE") => 2,
-            Some("CALL_ONCE") => 1,
-            _ => 0,
-        };
-        (0..count).map(|field| self.options.map_or(Ok(0), |options| options.int(field, 0))).collect()
+    /// Narrow weights are unpacked, and float inputs to integer weights are quantised.
+    pub fn scratch_for_weights(&self) -> Scratch {
+        match (self.bits(0), self.bits(1)) {
+            (8 | 16, 8) | (32, 32) => Scratch::None,
+            _ => Scratch::Unknown,
+        }
     }
 
-    pub fn is_stateful(&self) -> bool {
-        let mut operands = self.inputs.iter().chain(&self.outputs).flatten();
-        operands.any(|operand| self.tensor(operand).storage == Storage::Variable)
-            || matches!(
-                self.builtin,
-                None | Some("IF" | "WHILE" | "CALL_ONCE")
-                    | Some("RANDOM_UNIFORM" | "RANDOM_STANDARD_NORMAL" | "MULTINOMIAL")
-            )
+    pub fn in_place(&self) -> Option<Sharing> {
+        let inputs: Vec<_> = self.inputs.iter().flatten().map(|input| input.id).collect();
+        Some(self.graph.in_place(&inputs, self.output()?.id))
     }
 
-    /// A few kernels work out their output's shape anew. With a dynamic dimension stored as 1, it
-    /// can then be larger than the file says. `None` for the others.
-    pub fn outgrows_output(&self) -> Option<bool> {
-        let shape = |index| self.shape(index);
-        let (input, output) = (shape(0)?, self.output_shape()?);
-        let batches = |matrices: &[Dim]| product(&matrices[..matrices.len().saturating_sub(2)]);
-        Some(match self.builtin? {
-            "DEPTH_TO_SPACE" | "SPACE_TO_DEPTH" | "SPACE_TO_BATCH_ND" | "EXPAND_DIMS" => {
-                product(output) < product(input)
-            }
-            "BATCH_MATMUL" => batches(output) < batches(input).max(batches(shape(1)?)),
-            "GATHER" if self.option(1, 0)? == 0 => {
-                let axis = self.option(0, 0)?.checked_rem_euclid(input.len() as Dim)?;
-                product(output) * input[axis as usize] < product(input) * product(shape(1)?)
-            }
-            _ => return None,
+    /// For a reference kernel that writes its output in order of address. The distance is the least at which,
+    /// whenever it reads, all that it has written lies below what it reads.
+    pub fn overlap(&self, distance: u64) -> Option<Sharing> {
+        let (input, output) = (self.input(0)?, self.output()?);
+        let has_bytes =
+            |operand| self.tensor(operand).bits.is_multiple_of(8) && self.tensor(operand).bytes() > 0;
+        (has_bytes(input) && has_bytes(output)).then_some(Sharing::Overlap {
+            input: input.id,
+            output: output.id,
+            distance,
         })
     }
 
-    /// What the reference kernel asks for. Only small, simple needs are bounded, since they change
-    /// from one release to the next.
-    pub fn scratch(&self) -> Scratch {
-        let bits = |index| self.input(index).map_or(0, |input| self.tensor(input).bits);
-        let count = self.output().map_or(0, |output| product(&self.tensor(output).shape) as u64);
-        match self.builtin {
-            // A quantised sum is kept in 32 bits.
-            Some("MEAN" | "SUM") if bits(0) < 32 => {
-                Scratch::AtMost(4 * count.next_multiple_of(4) + INDEX_SCRATCH)
-            }
-            Some("MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN" | "REDUCE_ALL" | "MIRROR_PAD") => {
-                Scratch::AtMost(INDEX_SCRATCH)
-            }
-            Some("ADD_N") => Scratch::AtMost((8 * self.inputs.len() as u64).next_multiple_of(16)),
-            // Narrow weights are unpacked, and float inputs to integer weights are quantised.
-            Some("CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED") => match (bits(0), bits(1)) {
-                (8 | 16, 8) | (32, 32) => Scratch::None,
-                _ => Scratch::Unknown,
-            },
-            Some("TRANSPOSE_CONV") if bits(2) == 32 => Scratch::None,
-            None | Some("TRANSPOSE_CONV" | "SVDF" | "UNIDIRECTIONAL_SEQUENCE_LSTM") => Scratch::Unknown,
-            Some(_) => Scratch::None,
-        }
+    /// The same, where both have elements of one size.
+    pub fn overlap_by_elements(&self, elements: Dim) -> Option<Sharing> {
+        let bits = Some(self.tensor(self.output()?).bits).filter(|&bits| bits == self.bits(0))?;
+        self.overlap(elements.checked_mul(Dim::from(bits / 8))?.try_into().ok()?)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::demand::{Demand, Resources};
+use super::demand::Demand;
 use super::flatbuffer::{File, Table};
 use super::kernels::{Kernel, Operand};
+use super::operators;
+use super::resources::Resources;
 use super::schema::{self, buffer, metadata, model, operator, operator_code, signature, subgraph, tensor};
-use super::sharing;
 use crate::error::Result;
 use crate::graph::{Dim, Graph, MAX_ITEMS, Operator, Scratch, Storage, Subgraph, Tensor, label};
 use crate::{Error, Kernels, Options, Target};
@@ -245,9 +246,9 @@ impl<'a> Reader<'a> {
             outputs: operands_at(table, operator::OUTPUTS, operands)?,
         };
         (self.visit)(&kernel);
-        let mut scratch = if self.is_compressed { Scratch::Unknown } else { kernel.scratch() };
+        let mut scratch = if self.is_compressed { Scratch::Unknown } else { operators::scratch(&kernel) };
         if let Some(target) = self.target {
-            let mut demand = Demand::of(&kernel, target);
+            let mut demand = operators::demand(&kernel, target);
             demand.is_known &= !self.is_compressed;
             demand.prepared.extend(self.contents.resources.note(&kernel)?);
             scratch = demand.room();
@@ -268,11 +269,11 @@ impl<'a> Reader<'a> {
             position,
             reads: ids(&kernel.inputs),
             writes: ids(&kernel.outputs),
-            calls: kernel.calls()?.into_iter().map(callee).collect::<Result<_>>()?,
-            sharing: sharing::of(&kernel).unwrap_or_default(),
+            calls: operators::calls(&kernel)?.into_iter().map(callee).collect::<Result<_>>()?,
+            sharing: operators::sharing(&kernel),
             scratch,
-            stateful: kernel.is_stateful(),
-            outgrows_output: kernel.outgrows_output() == Some(true),
+            stateful: operators::is_stateful(&kernel),
+            outgrows_output: operators::outgrows_output(&kernel),
             ..Operator::default()
         })
     }

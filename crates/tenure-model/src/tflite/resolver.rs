@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::demand;
+use super::operators;
 use crate::graph::Graph;
 
 /// Kinds whose method is not their name in camel case.
@@ -34,7 +34,7 @@ pub fn method(kind: &str) -> Option<String> {
     };
     match kind.strip_prefix("Signal") {
         Some(name @ ("Delay" | "Framer" | "Irfft" | "OverlapAdd" | "Stacker")) => Some(name.into()),
-        _ if !demand::is_priced(kind) => None,
+        _ if !operators::is_priced(kind) => None,
         Some(name) => Some(name.into()),
         None => Some(kind.split('_').map(word).collect()),
     }

@@ -9,9 +9,10 @@ use std::collections::{HashMap, HashSet};
 
 use placement::{Block, MAX_BLOCKS, height};
 
-use super::demand::{Demand, Sizes};
+use super::demand::Demand;
 use super::read::{Contents, contents};
 use super::schema::RESOURCE_TYPE;
+use super::sizes::Sizes;
 use super::{ALIGNMENT, PresentPlan};
 use crate::error::Result;
 use crate::graph::{Operator, Storage, TensorId, product};

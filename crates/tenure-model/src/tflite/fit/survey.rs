@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{known, steps};
+use super::steps;
 use crate::graph::TensorId;
 use crate::splitting::{Rule, Step, Window};
 use crate::tflite::kernels::{Kernel, Operand};
@@ -45,9 +45,6 @@ impl Survey {
 
     pub fn step(&mut self, kernel: &Kernel) -> Step {
         let mut step = steps::step(kernel);
-        if !known::is_understood(kernel) {
-            step.rules.clear();
-        }
         let inputs = kernel.inputs.iter().flatten();
         self.movable.extend(inputs.filter(|input| steps::is_movable(kernel, input)).map(|input| input.id));
         self.follow_sizes(kernel, &mut step);

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::kernels::Kernel;
 use crate::error::Result;
 use crate::graph::TensorId;
-use crate::tflite::kernels::Kernel;
 
 const SHARED_NAME: usize = 1;
 

@@ -1,10 +1,36 @@
-//! What the custom operators that come with TFLite Micro take according to their options.
+//! The custom operators that come with TFLite Micro.
 
-use super::{Demand, bytes, flexbuffer};
-use crate::graph::{Dim, product};
+use super::family::{Family, PLAIN, kind};
+use crate::Target;
+use crate::graph::{Dim, Scratch, product};
+use crate::tflite::demand::{Demand, bytes};
+use crate::tflite::flexbuffer;
 use crate::tflite::kernels::Kernel;
+use crate::tflite::sizes::Sizes;
 
-pub fn add(demand: &mut Demand, kernel: &Kernel, pointer: Dim) -> Option<()> {
+pub const FAMILY: Family = Family {
+    kinds: &[
+        kind(
+            "SignalWindow SignalEnergy SignalFilterBankLog SignalPCAN CIRCULAR_BUFFER",
+            [0, 0],
+            [8, 8],
+            "io",
+        ),
+        kind("SignalFftAutoScale SignalFilterBankSquareRoot", [0, 0], [0, 0], "io"),
+        kind("SignalRfft", [0, 0], [48, 32], "io"),
+        kind("SignalFilterBank", [0, 0], [64, 36], "io"),
+        kind("SignalFilterBankSpectralSubtraction", [0, 0], [56, 44], "io"),
+        kind("TFLite_Detection_PostProcess", [0, 0], [112, 112], "i"),
+        kind("ethos-u", [0, 0], [12, 12], "0"),
+    ],
+    is_custom: true,
+    demand,
+    scratch: |_| Scratch::Unknown,
+    ..PLAIN
+};
+
+fn demand(demand: &mut Demand, kernel: &Kernel, target: Target) -> Option<()> {
+    let pointer = Dim::from(Sizes::of(target).pointer);
     let option = |name| {
         flexbuffer::integer(kernel.custom_options, name).filter(|number| (0..1 << 31).contains(number))
     };
