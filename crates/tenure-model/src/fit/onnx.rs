@@ -77,7 +77,8 @@ pub fn tradeoffs(model: &Model, options: &Options) -> Result<Vec<Tradeoff>> {
     with_forms(model, options, |forms| {
         let (base, undivided) = (&forms[0], Division::default());
         let (whole, mut trials) = (whole(base, &undivided), Trials::new(model, base, options));
-        let original = base.original().bytes().max(reachable(&trials.original(base.original()).session));
+        let predicted = base.original();
+        let original = predicted.bytes().max(reachable(&trials.original(predicted).session));
         let smaller = frontier(forms, 0, 0);
         // No size is offered that the smallest rewriting would miss.
         let mut least = 0;
@@ -111,7 +112,7 @@ fn with_forms<T>(
 }
 
 fn whole<'a>(fitter: &'a Fitter, division: &'a Division) -> Divided<'a> {
-    Divided { graph: fitter.graph(), network: &fitter.network, division, time: fitter.network.time() }
+    Divided { network: &fitter.network, division, time: fitter.network.time() }
 }
 
 fn divided<'a>(choice: &'a Choice) -> Divided<'a> {

@@ -1,6 +1,6 @@
 //! Says what keeps a model from fitting, and what to try next.
 
-use super::report::{Divided, label};
+use super::report::Divided;
 use crate::graph::{Storage, TensorId};
 use crate::splitting::{Entry, Split};
 use crate::{Error, ErrorKind, Options, Ram, Session};
@@ -18,7 +18,7 @@ pub fn for_tflite(
     options: &Options,
 ) -> Error {
     let has_floats = least
-        .graph
+        .network
         .tensors
         .iter()
         .any(|it| it.storage == Storage::Arena && it.bits == 32 && it.shape.len() > 2);
@@ -85,27 +85,26 @@ fn refusal(ram: u64, least_bytes: u64, parts: &str, cause: String, steps: &[(boo
 }
 
 /// Says which operator holds a division's peak, and with what.
-fn bottleneck(&Divided { graph, network, division, .. }: &Divided) -> Option<String> {
+fn bottleneck(&Divided { network, division, .. }: &Divided) -> Option<String> {
     let (step, _) = division.loads(network).into_iter().enumerate().rev().max_by_key(|&(_, load)| load)?;
     let entries = division.entries(network);
     let (range, place) =
         match entries.iter().filter_map(Entry::split).find(|split| split.stage.range.contains(&step)) {
             Some(Split { stage, .. }) => {
-                let [first, last] =
-                    [stage.range.start, stage.range.end - 1].map(|step| label(graph, network, step));
+                let [first, last] = [stage.range.start, stage.range.end - 1].map(|step| network.label(step));
                 (stage.range.clone(), format!("{first} to {last}, which run in pieces"))
             }
             None if network.steps[step].rules.is_empty() => {
-                (step..step + 1, label(graph, network, step) + ", which cannot be split")
+                (step..step + 1, network.label(step) + ", which cannot be split")
             }
-            None => (step..step + 1, label(graph, network, step)),
+            None => (step..step + 1, network.label(step)),
         };
     let mut whole = network.live_around(range);
     whole.retain(|&tensor| network.tensors[tensor].storage == Storage::Arena);
-    whole.sort_by_key(|&tensor| std::cmp::Reverse(graph.bytes(tensor)));
+    whole.sort_by_key(|&tensor| std::cmp::Reverse(network.bytes(tensor)));
     let describe = |&tensor: &TensorId| {
-        let index = graph.tensors[tensor].index.map(|index| format!("#{index} ")).unwrap_or_default();
-        format!("{index}{:?} ({} bytes)", graph.tensors[tensor].name, graph.bytes(tensor))
+        let index = network.tensors[tensor].index.map(|index| format!("#{index} ")).unwrap_or_default();
+        format!("{index}{:?} ({} bytes)", network.tensors[tensor].name, network.bytes(tensor))
     };
     let mut names: Vec<_> = whole.iter().take(LARGEST_NAMED).map(describe).collect();
     names.extend((whole.len() > LARGEST_NAMED).then(|| format!("and {} more", whole.len() - LARGEST_NAMED)));

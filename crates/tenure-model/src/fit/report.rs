@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use crate::content::Content;
-use crate::graph::Graph;
 use crate::splitting::{Division, Entry, Network, Split};
 use crate::{Format, Model, Ram, Session};
 
@@ -13,7 +12,6 @@ const TRADEOFFS: usize = 12;
 /// A form of a model, and how it is divided.
 #[derive(Clone, Copy)]
 pub(super) struct Divided<'a> {
-    pub graph: &'a Graph,
     pub network: &'a Network,
     pub division: &'a Division,
     /// Of one run, in multiplications.
@@ -73,7 +71,7 @@ impl FitReport {
         bytes: [u64; 2],
     ) -> Self {
         let [before, after] = [original, result].map(|divided| Tradeoff::new(original, divided, 0));
-        let Divided { graph, network, division, .. } = *result;
+        let Divided { network, division, .. } = *result;
         Self {
             format: model.format(),
             ram_bytes: bytes[1],
@@ -85,14 +83,14 @@ impl FitReport {
             measured_time_ratio: None,
             file_bytes: content.len(),
             original_file_bytes: model.bytes.len() as u64,
-            splits: splits(graph, network, &division.entries(network)),
+            splits: splits(network, &division.entries(network)),
             operators: operator_loads(result),
             arena: None,
             session: None,
             original_session: None,
             outputs_compared: false,
             portable: true,
-            warnings: original.graph.warnings.clone(),
+            warnings: original.network.warnings.clone(),
         }
     }
 
@@ -188,36 +186,32 @@ pub(super) fn spread<T>(items: Vec<T>, bytes: impl Fn(&T) -> u64, last: usize) -
     found
 }
 
-pub(super) fn label(graph: &Graph, network: &Network, step: usize) -> String {
-    graph.subgraphs[0].operators[network.steps[step].operator].label()
-}
-
-fn operator_loads(&Divided { graph, network, division, .. }: &Divided) -> Vec<OperatorLoad> {
+fn operator_loads(&Divided { network, division, .. }: &Divided) -> Vec<OperatorLoad> {
     let loads = division.loads(network).into_iter().zip(Division::default().loads(network)).enumerate();
     loads
         .map(|(step, (bytes, original_bytes))| OperatorLoad {
-            operator: label(graph, network, step),
+            operator: network.label(step),
             bytes,
             original_bytes,
         })
         .collect()
 }
 
-fn splits(graph: &Graph, network: &Network, entries: &[Entry]) -> Vec<SplitReport> {
+fn splits(network: &Network, entries: &[Entry]) -> Vec<SplitReport> {
     let loads = Division::default().loads(network);
     let describe = |Split { stage, cuts, peak, inner }: &Split| {
         let steps: Vec<_> = stage.body.rules(network, 0).map(|(step, _)| step).collect();
         let output = &stage.body.pieces[stage.body.pieces.len() - 1];
         SplitReport {
-            first: label(graph, network, steps[0]),
-            last: label(graph, network, steps[steps.len() - 1]),
+            first: network.label(steps[0]),
+            last: network.label(steps[steps.len() - 1]),
             operators: steps.len(),
             shape: network.tensors[output.tensor].shape.iter().map(|&size| size as u64).collect(),
             axes: output.spans.iter().flatten().map(|span| span.axis).collect(),
             pieces: cuts.iter().map(|cut| cut.turns() as u64).collect(),
             peak_bytes: *peak,
             original_peak_bytes: loads[stage.range.clone()].iter().copied().max().unwrap_or(0),
-            splits: inner.as_ref().map_or_else(Vec::new, |(turn, entries)| splits(graph, turn, entries)),
+            splits: inner.as_ref().map_or_else(Vec::new, |(turn, entries)| splits(turn, entries)),
         }
     };
     entries.iter().filter_map(Entry::split).map(describe).collect()

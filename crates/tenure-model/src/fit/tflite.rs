@@ -56,12 +56,7 @@ pub fn tradeoffs(model: &Model, options: &Options) -> Result<Vec<Tradeoff>> {
 }
 
 fn divided<'a>(tflite: &'a Tflite, division: &'a Division) -> Divided<'a> {
-    Divided {
-        graph: &tflite.graph,
-        network: &tflite.network,
-        division,
-        time: tflite.network.time() + division.cost.time,
-    }
+    Divided { network: &tflite.network, division, time: tflite.network.time() + division.cost.time }
 }
 
 /// The quickest file that fits, or else the smallest.

@@ -135,7 +135,7 @@ impl<'a> Trials<'a> {
     fn prepare(&self, python: &Path) -> Result<TempDir, Failure> {
         let folder = tempfile::Builder::new().prefix("tenure-fit-").tempdir()?;
         fs::write(folder.path().join("trial.py"), SCRIPT)?;
-        script(python, folder.path(), "probe")?;
+        script(python, folder.path(), "probe").map_err(|_| Failure::Unable)?;
         fs::write(
             folder.path().join("inputs.json"),
             serde_json::to_vec(&self.fitter.inputs()).map_err(io::Error::from)?,
@@ -153,7 +153,6 @@ fn script(python: &Path, folder: &Path, task: &str) -> Result<Vec<u8>, Failure> 
     let output = command.output().map_err(|_| Failure::Unable)?;
     match output.status.code() {
         Some(0) => Ok(output.stdout),
-        _ if task == "probe" => Err(Failure::Unable),
         None => Err(Failure::Killed),
         Some(_) => {
             let errors = String::from_utf8_lossy(&output.stderr);

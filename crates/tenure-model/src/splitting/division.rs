@@ -8,7 +8,7 @@ use super::cut::Cut;
 use super::network::Network;
 use super::reach;
 use super::stage::Stage;
-use crate::graph::Storage;
+use crate::graph::{Graph, Storage};
 
 /// One way to run a network.
 #[derive(Clone, Debug, Default)]
@@ -103,11 +103,11 @@ impl Division {
 /// One turn of a stage with no halo, as a network of its own.
 pub(super) fn one_turn(network: &Network, stage: &Stage, cut: Cut) -> Network {
     let share = cut.units_per_turn as f64 / cut.units as f64;
-    let mut turn = Network { steps: Vec::new(), ..network.clone() };
+    let (mut graph, mut steps) = (Graph::clone(network), Vec::new());
     // The whole tensors are charged to the outer stage.
-    turn.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
+    graph.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
     for (piece, span) in stage.body.pieces.iter().filter_map(|piece| Some((piece, piece.spans[0]?))) {
-        let tensor = &mut turn.tensors[piece.tensor];
+        let tensor = &mut graph.tensors[piece.tensor];
         (tensor.storage, tensor.shape[span.axis]) = (Storage::Arena, span.rate * cut.units_per_turn);
     }
     for (index, outer) in stage.body.rules(network, 0) {
@@ -115,8 +115,8 @@ pub(super) fn one_turn(network: &Network, stage: &Stage, cut: Cut) -> Network {
         step.rules.retain(|rule| rule.axis != outer.axis && !rule.collides(outer));
         (step.time, step.multiplications) = (step.time * share, step.multiplications * share);
         step.scratch = (step.scratch as f64 * share) as u64;
-        turn.steps.push(step);
+        steps.push(step);
     }
-    turn.outputs = stage.body.results().map(|piece| piece.tensor).collect();
-    turn
+    let outputs = stage.body.results().map(|piece| piece.tensor).collect();
+    Network { graph: graph.into(), steps, outputs, ..*network }
 }

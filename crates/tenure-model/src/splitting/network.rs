@@ -1,19 +1,29 @@
-//! The main graph, with what each format knows about running its operators in pieces.
+//! A graph, with what a runtime's format knows about running its operators in pieces.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
 
-use crate::graph::{Dim, Storage, Tensor, TensorId, product};
+use crate::graph::{Dim, Graph, Storage, Tensor, TensorId, product};
 
 #[derive(Clone, Debug)]
 pub struct Network {
-    /// Those stored in the arena count against the budget.
-    pub tensors: Vec<Tensor>,
+    /// Its tensors that are stored in the arena count against the budget.
+    pub graph: Rc<Graph>,
     /// In the order in which they run.
     pub steps: Vec<Step>,
+    /// What must be whole at the end.
     pub outputs: Vec<TensorId>,
     pub style: Style,
     pub prices: Prices,
+}
+
+impl Deref for Network {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
 }
 
 /// How the runtime is made to take turns.
@@ -41,6 +51,7 @@ pub struct Prices {
     pub slice_records: u64,
 }
 
+/// One of the main graph's operators, with any that the runtime joins to it.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     /// Its index among the main graph's operators.
@@ -129,6 +140,22 @@ impl Rule {
         *self.inputs.get(position)?
     }
 
+    /// Whether its axes and numbers make sense, which a damaged file's need not.
+    pub fn suits(&self, graph: &Graph, step: &Step) -> bool {
+        let has = |tensor: TensorId, axis: usize| {
+            let Tensor { shape, bits, .. } = &graph.tensors[tensor];
+            axis < shape.len() && product(shape) > 0 && bits % 8 == 0
+        };
+        let Window { stride, spread, padding, .. } = self.window;
+        let sliced = || step.inputs.iter().zip(&self.inputs).filter_map(|(&input, &axis)| input.zip(axis));
+        [stride, spread].iter().all(|number| (1..1 << 31).contains(number))
+            && padding.iter().all(|rows| rows.abs() < 1 << 31)
+            && !step.outputs.is_empty()
+            && step.outputs.iter().all(|&output| has(output, self.axis))
+            && sliced().next().is_some()
+            && sliced().all(|(input, axis)| has(input, axis))
+    }
+
     /// Whether both cut the same axis of an input.
     pub fn collides(&self, other: &Self) -> bool {
         self.inputs.iter().zip(&other.inputs).any(|(own, other)| own.is_some() && own == other)
@@ -144,6 +171,10 @@ impl Step {
 impl Network {
     pub fn size(&self, tensor: TensorId, axis: usize) -> Dim {
         self.tensors[tensor].shape[axis]
+    }
+
+    pub fn label(&self, step: usize) -> String {
+        self.subgraphs[0].operators[self.steps[step].operator].label()
     }
 
     /// What the whole tensor counts against the budget.
@@ -166,22 +197,6 @@ impl Network {
             &needed - &made_from(start).collect()
         };
         live_at(range.start).union(&live_at(range.end)).copied().collect()
-    }
-
-    /// Whether a rule's axes and numbers make sense, which a damaged file's need not.
-    pub fn admits(&self, step: &Step, rule: &Rule) -> bool {
-        let has = |tensor: TensorId, axis: usize| {
-            let Tensor { shape, bits, .. } = &self.tensors[tensor];
-            axis < shape.len() && product(shape) > 0 && bits % 8 == 0
-        };
-        let Window { stride, spread, padding, .. } = rule.window;
-        let sliced = || step.inputs.iter().zip(&rule.inputs).filter_map(|(&input, &axis)| input.zip(axis));
-        [stride, spread].iter().all(|number| (1..1 << 31).contains(number))
-            && padding.iter().all(|rows| rows.abs() < 1 << 31)
-            && !step.outputs.is_empty()
-            && step.outputs.iter().all(|&output| has(output, rule.axis))
-            && sliced().next().is_some()
-            && sliced().all(|(input, axis)| has(input, axis))
     }
 }
 

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::analysis::{self, Copies, Design, Kernels, Source};
 use super::forms::Form;
-use super::session::Predictor;
+use super::session::{Inferred, Predictor};
 use super::writing;
 use crate::content::Content;
 use crate::error::Result;
-use crate::graph::{Dim, Graph};
+use crate::graph::Dim;
 use crate::onnx::proto::ModelProto;
 use crate::splitting::{Division, Network, divisions};
 use crate::{Error, Options, Session};
@@ -23,6 +23,7 @@ pub struct Fitter<'a> {
     source: Source<'a>,
     pub network: Network,
     kernels: Kernels,
+    inferred: Inferred,
     /// Why the model must stay as it is, if so.
     pub obstacle: Option<String>,
 }
@@ -52,11 +53,7 @@ impl<'a> Fitter<'a> {
         let source = Source::new(model, options)?;
         let obstacle = obstacle(&source);
         let (network, kernels) = analysis::network(&source, obstacle.is_none());
-        Ok(Self { file, source, network, kernels, obstacle })
-    }
-
-    pub fn graph(&self) -> &Graph {
-        &self.source.graph
+        Ok(Self { file, inferred: Inferred::new(&source), source, network, kernels, obstacle })
     }
 
     pub fn forms(&self) -> Vec<Form<'a>> {
@@ -70,7 +67,7 @@ impl<'a> Fitter<'a> {
             shape: self.source.shape(tensor),
             values: self.source.values[tensor].data.as_deref(),
         };
-        self.graph().subgraphs[0].inputs.iter().map(input).collect()
+        self.network.subgraphs[0].inputs.iter().map(input).collect()
     }
 
     /// Whether a run's memory depends on what its inputs hold.
@@ -79,7 +76,8 @@ impl<'a> Fitter<'a> {
     }
 
     fn predictor(&self) -> Predictor<'_> {
-        Predictor::new(&self.source, &self.network, &self.kernels)
+        let Self { source, network, kernels, inferred, .. } = self;
+        Predictor { source, network, kernels, inferred }
     }
 
     /// The model as it is.

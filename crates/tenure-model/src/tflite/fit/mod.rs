@@ -16,7 +16,7 @@ use super::arena::{operator_record_bytes, tensor_record_bytes};
 use super::{ALIGNMENT, PresentPlan, read, write};
 use crate::content::Content;
 use crate::error::Result;
-use crate::graph::{Graph, Scratch, Sharing, Storage, Subgraph};
+use crate::graph::{Scratch, Sharing, Storage, Subgraph};
 use crate::planning::{self, Loads, Schedule, feedback, survey_planner};
 use crate::splitting::{Division, Network, Prices, Style};
 use crate::{Error, Model, Options, Ram, Target};
@@ -32,7 +32,6 @@ pub struct Tflite {
     options: Options,
     /// With none stated, the result must suit all.
     targets: Vec<Target>,
-    pub graph: Graph,
     pub network: Network,
     survey: Survey,
     /// What the interpreter needs beyond a division's bytes.
@@ -68,8 +67,13 @@ impl Tflite {
         let is_regular = obstacle.is_none() && !timeline.irregular.contains(&true);
         let tensor = tensor_record_bytes(most_records);
         let Subgraph { inputs, outputs, .. } = &graph.subgraphs[0];
+        let Ram { unpriced, .. } = Ram::largest(&model.bytes, &targets)?;
+        let mut warned = graph.clone();
+        warned.warnings.extend(
+            (!unpriced.is_empty()).then(|| format!("every size is a lower bound, because of {unpriced:?}")),
+        );
         let mut network = Network {
-            tensors: graph.tensors.clone(),
+            graph: warned.into(),
             steps: Vec::new(),
             outputs: outputs.iter().chain(inputs.iter().filter(|_| graph.keeps_inputs)).copied().collect(),
             style: if options.unrolled { Style::Unrolled } else { Style::FixedLoop },
@@ -109,7 +113,7 @@ impl Tflite {
                 && operator.scratch != Scratch::Unknown
                 && step.outputs.iter().all(|&output| graph.tensors[output].storage == Storage::Arena);
             step.rules =
-                step.rules.iter().filter(|rule| is_plain && network.admits(&step, rule)).cloned().collect();
+                step.rules.iter().filter(|rule| is_plain && rule.suits(graph, &step)).cloned().collect();
             network.steps.push(step);
         }
         let record_bytes = Ram::of(&model.bytes, most_records)?.record_bytes;
@@ -117,23 +121,7 @@ impl Tflite {
             .target(planned_for)
             .overwrite_inputs(options.overwrite_inputs)
             .planner(survey_planner());
-        let mut graph = graph.clone();
-        let Ram { unpriced, .. } = Ram::largest(&model.bytes, &targets)?;
-        graph.warnings.extend(
-            (!unpriced.is_empty()).then(|| format!("every size is a lower bound, because of {unpriced:?}")),
-        );
-        Ok(Self {
-            model,
-            is_folded,
-            options,
-            targets,
-            graph,
-            network,
-            survey,
-            record_bytes,
-            obstacle,
-            unpriced,
-        })
+        Ok(Self { model, is_folded, options, targets, network, survey, record_bytes, obstacle, unpriced })
     }
 
     fn candidate(&self, file: Vec<u8>, changed: bool) -> Result<Candidate> {
@@ -160,7 +148,7 @@ impl Tflite {
     /// not kept, even if the model fits with it.
     pub fn original(&self) -> Result<Candidate> {
         let fault =
-            PresentPlan::of(&self.model.bytes)?.and_then(|plan| plan.fault(&self.graph, &self.options));
+            PresentPlan::of(&self.model.bytes)?.and_then(|plan| plan.fault(&self.network, &self.options));
         match fault.filter(|_| self.obstacle.is_none()) {
             Some(_) => self.build(&Division::default()),
             None => self.candidate(self.model.copy()?, false),
@@ -173,7 +161,7 @@ impl Tflite {
             return self.candidate(embedded.model, embedded.changed);
         }
         let entries = division.entries(&self.network);
-        let file = rewrite::rewrite(&self.model.bytes, &self.graph, &self.survey, &self.network, &entries)?;
+        let file = rewrite::rewrite(&self.model.bytes, &self.survey, &self.network, &entries)?;
         self.candidate(self.with_plan(&file)?, true)
     }
 }

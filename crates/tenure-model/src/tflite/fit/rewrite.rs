@@ -7,7 +7,7 @@ use super::guard::Unchecked;
 use super::survey::Survey;
 use super::turn::{ENTRY_LENGTH, Turn};
 use crate::error::Result;
-use crate::graph::{Dim, Graph, Storage, TensorId};
+use crate::graph::{Dim, Storage, TensorId};
 use crate::splitting::{Entry, Network, Split, Style};
 use crate::tflite::flatbuffer::File;
 use crate::tflite::prepend::Value;
@@ -16,15 +16,9 @@ use crate::tflite::schema::{BOOL_TYPE, INT32_TYPE, options};
 /// The most inputs that CONCATENATION takes.
 const MAX_JOINED: usize = 10;
 
-pub fn rewrite(
-    bytes: &[u8],
-    graph: &Graph,
-    survey: &Survey,
-    network: &Network,
-    entries: &[Entry],
-) -> Result<Vec<u8>> {
+pub fn rewrite(bytes: &[u8], survey: &Survey, network: &Network, entries: &[Entry]) -> Result<Vec<u8>> {
     let file = File::new(bytes);
-    let mut draft = Draft::new(file.root()?, graph, survey)?;
+    let mut draft = Draft::new(file.root()?, network, survey)?;
     let mut main = draft.main();
     main.vacancies = vacancies(&draft, network, entries);
     let mut unchecked = Unchecked::new(&draft);

@@ -26,7 +26,8 @@ impl Outline {
             Entry::Whole(step) => network.steps[*step].clone(),
             Entry::Split(split) => split.stage.as_step(),
         };
-        let network = Network { steps: entries.iter().map(step).collect(), ..network.clone() };
+        let (graph, outputs) = (network.graph.clone(), network.outputs.clone());
+        let network = Network { graph, steps: entries.iter().map(step).collect(), outputs, ..*network };
         let (last_reads, steps) = (Usage::of(&network).last_reads, &network.steps);
         let least = entries.iter().filter_map(Entry::split).map(|split| split.peak / LEAST_SHARE).max();
         let may_move = |at: usize| {

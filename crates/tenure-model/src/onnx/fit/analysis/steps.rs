@@ -23,30 +23,25 @@ const MAX_SCRATCH: f64 = (1u64 << 44) as f64;
 pub type Kernels = HashMap<usize, Kernel>;
 
 pub fn network(source: &Source, may_split: bool) -> (Network, Kernels) {
-    let mut network = Network {
-        tensors: source.graph.tensors.clone(),
-        steps: Vec::new(),
-        outputs: source.graph.subgraphs[0].outputs.clone(),
-        style: Style::DynamicLoop,
-        prices: PRICES,
+    let is_step = |&(index, operator): &(usize, &Operator)| {
+        let is_active = operator.writes.iter().any(|&it| source.facts.tensors[it].is_active);
+        (operator.stateful || is_active) && !source.quantised.absorbed.contains(&index)
     };
+    let (mut graph, mut steps, mut kernels) = (source.graph.clone(), Vec::new(), Kernels::new());
     // The inputs are the caller's memory.
-    network.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
-    let mut kernels = Kernels::new();
-    for (index, operator) in source.operators().iter().enumerate() {
-        let is_step =
-            operator.stateful || operator.writes.iter().any(|&it| source.facts.tensors[it].is_active);
-        if !is_step || source.quantised.absorbed.contains(&index) {
-            continue;
-        }
+    graph.tensors.iter_mut().for_each(|tensor| tensor.storage = Storage::Constant);
+    for (index, _) in source.operators().iter().enumerate().filter(is_step) {
         let (mut step, kernel) = step(source, index);
-        step.outputs.iter().for_each(|&output| network.tensors[output].storage = Storage::Arena);
+        step.outputs.iter().for_each(|&output| graph.tensors[output].storage = Storage::Arena);
         if may_split && !step.stateful {
-            step.rules = rules(source, &step).filter(|rule| network.admits(&step, rule)).collect();
+            step.rules = rules(source, &step).filter(|rule| rule.suits(&graph, &step)).collect();
         }
-        network.steps.push(step);
+        steps.push(step);
         kernels.insert(index, kernel);
     }
+    let outputs = graph.subgraphs[0].outputs.clone();
+    let mut network =
+        Network { graph: graph.into(), steps, outputs, style: Style::DynamicLoop, prices: PRICES };
     for first in fusion::mark(source, &mut network.steps) {
         kernels.entry(network.steps[first].operator).or_default().scratch.push(1.0);
     }

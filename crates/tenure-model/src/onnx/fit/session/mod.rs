@@ -15,7 +15,7 @@ mod schedule;
 use super::analysis::{Design, Kernels, Outline, Source};
 use crate::Session;
 use crate::splitting::{Entry, Network};
-use inferred::Inferred;
+pub use inferred::Inferred;
 use loading::loading;
 use lowering::Lowering;
 use running::Play;
@@ -30,17 +30,13 @@ const EXCESSES: [(f64, f64); 3] = [(1.0, 1.0), (1.05, 1.0), (1.2, 1.15)];
 const RESERVED_SHARES: [u64; 4] = [2, 4, 8, 32];
 
 pub struct Predictor<'a> {
-    source: &'a Source<'a>,
-    network: &'a Network,
-    kernels: &'a Kernels,
-    inferred: Inferred,
+    pub source: &'a Source<'a>,
+    pub network: &'a Network,
+    pub kernels: &'a Kernels,
+    pub inferred: &'a Inferred,
 }
 
-impl<'a> Predictor<'a> {
-    pub fn new(source: &'a Source<'a>, network: &'a Network, kernels: &'a Kernels) -> Self {
-        Self { source, network, kernels, inferred: Inferred::new(source) }
-    }
-
+impl Predictor<'_> {
     /// The model as it is. Whether the arena's first request is a small one differs between loads.
     pub fn original(&self) -> Session {
         let entries: Vec<_> = (0..self.network.steps.len()).map(Entry::Whole).collect();
