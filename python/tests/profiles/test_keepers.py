@@ -96,11 +96,12 @@ KEEPERS = {
         labels = []
         for batch in torch.utils.data.DataLoader(torch.ones(160, 65536), batch_size=4, num_workers=1):
             labels.append(batch[:, 0])  # store
+            time.sleep(0.02)
         """,
 }
 
 RUNNER = """
-import json, numpy as np, pyarrow, torch
+import json, time, numpy as np, pyarrow, torch
 from torch import nn
 for index, source in enumerate(json.load(open("programs.json"))):
     with open(f"{index}.py", "w") as file:
