@@ -209,6 +209,16 @@ def test_what_holds_only_for_some_sizes_or_attributes(case):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)
 
 
+def test_a_shape_that_the_runtime_infers_wrongly_keeps_its_value():
+    """The pool has 3 columns, but the runtime reads 4 wherever it can infer the shape."""
+    model = declared("""(float[1,2,64,9] x) => (float[?,?,?,?] y, int64[4] sizes) {
+        a = Conv(x, widen) b = Relu(a) c = Conv(b, narrow)
+        y = MaxPool <ceil_mode = 1, kernel_shape = [1, 1], strides = [1, 3]> (c) sizes = Shape(y) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(2, 64, 1, 1), "narrow"))
+    assert forced(model, 0)[0] == model.SerializeToString()
+    assert "infers otherwise" in run_fit(model, "--ram", "1KiB", "--no-check")[0].stderr
+
+
 def test_an_attribute_or_an_input_of_a_later_opset_keeps_an_operator_whole():
     def is_split(tanh):
         model = declared(f"{TOKENS} {{ a = MatMul(x, up) r = {tanh} y = MatMul(r, down) }}")

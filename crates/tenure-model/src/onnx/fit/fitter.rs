@@ -8,7 +8,7 @@ use super::session::{Inferred, Predictor};
 use super::writing;
 use crate::content::Content;
 use crate::error::Result;
-use crate::graph::Dim;
+use crate::graph::{Dim, Operator};
 use crate::onnx::proto::ModelProto;
 use crate::splitting::{Division, Network, divisions};
 use crate::{Error, Options, Session};
@@ -113,6 +113,11 @@ fn obstacle(source: &Source) -> Option<String> {
     if opset < LEAST_OPSET {
         return Some(format!(
             "its opset is {opset}, and pieces need {LEAST_OPSET} or later; onnx.version_converter can raise it"
+        ));
+    }
+    if let Some(cause) = source.disputed_shape().map(Operator::label) {
+        return Some(format!(
+            "it reads a shape that follows from {cause}, whose size ONNX Runtime infers otherwise than it computes"
         ));
     }
     let resize = source.quantised.fragile_resize(source)?.label();

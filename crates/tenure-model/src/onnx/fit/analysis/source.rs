@@ -75,6 +75,23 @@ impl<'a> Source<'a> {
         self.has_usual_type(tensor) && !self.sizes(tensor).is_empty()
     }
 
+    /// An operator that departs from the specification, and on which a shape depends that the model reads.
+    /// The runtime reads the specification's sizes there if it can infer them, and otherwise the true ones.
+    pub fn disputed_shape(&self) -> Option<&Operator> {
+        let mut causes = HashMap::new();
+        for (index, operator) in self.operators().iter().enumerate().filter(|_| !self.may_branch) {
+            let cause = |tensors: &[TensorId]| tensors.iter().find_map(|it| causes.get(it).copied());
+            if let Some(cause) = cause(&operator.measures) {
+                return Some(cause);
+            }
+            let own = departs_from_specification(&self.node(index)).then_some(operator);
+            if let Some(cause) = cause(&operator.reads).or(own) {
+                causes.extend(operator.writes.iter().map(|&tensor| (tensor, cause)));
+            }
+        }
+        None
+    }
+
     /// Whether all of the model's work can lie in a branch, which must declare its results.
     pub fn can_be_wrapped(&self) -> bool {
         let is_declared = |output: &ValueInfo| {
