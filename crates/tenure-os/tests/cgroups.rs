@@ -1,5 +1,5 @@
 //! Finding a process's cgroups. They are ordinary folders here.
-#![cfg(all(target_os = "linux", feature = "runtime"))]
+#![cfg(target_os = "linux")]
 
 use std::fs;
 

@@ -23,16 +23,15 @@ pub fn parse(text: &str) -> Result<usize, String> {
         });
     }
     let share = Share::parse("ram", text)?;
-    let machine = cgroup::machine().ok_or("the machine's memory is unknown; give ram as a size")?;
-    let (most, own) = (machine.limit, Status::own().memory().unwrap_or(0));
-    let groups = cgroup::find(Path::new("/proc/self"));
-    let sizes =
-        groups.iter().filter_map(|group| group.usage(most)).chain([machine]).map(|usage| match share {
-            Share::Percent(_) => share.of(usage.limit),
-            Share::Auto => {
-                let available = usage.limit.saturating_sub(usage.used.saturating_sub(own));
-                available.saturating_sub((available / CACHE_SHARE).clamp(CACHE_BYTES[0], CACHE_BYTES[1]))
-            }
-        });
-    Ok(sizes.min().unwrap_or(most) as usize)
+    let usages = cgroup::usages(&cgroup::find(Path::new("/proc/self")));
+    let usages = usages.ok_or("the machine's memory is unknown; give ram as a size")?;
+    let own = Status::own().memory().unwrap_or(0);
+    let sizes = usages.into_iter().map(|usage| match share {
+        Share::Percent(_) => share.of(usage.limit),
+        Share::Auto => {
+            let available = usage.limit.saturating_sub(usage.used.saturating_sub(own));
+            available.saturating_sub((available / CACHE_SHARE).clamp(CACHE_BYTES[0], CACHE_BYTES[1]))
+        }
+    });
+    Ok(sizes.fold(u64::MAX, u64::min) as usize)
 }

@@ -80,6 +80,13 @@ impl Cgroup {
     }
 }
 
+/// Those of the machine, and of each of these groups that has a lower limit.
+pub fn usages(groups: &[Cgroup]) -> Option<Vec<Usage>> {
+    let machine = machine()?;
+    let most = machine.limit;
+    Some(groups.iter().filter_map(|group| group.usage(most)).chain([machine]).collect())
+}
+
 /// The same figures for the machine. Swap is not counted on.
 pub fn machine() -> Option<Usage> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;

@@ -7,6 +7,11 @@ pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
+/// The same for all of the process's threads.
+pub fn process_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
 /// The kernel's number for the clock of a thread's processor time.
 pub(crate) fn of_thread(id: i32) -> libc::clockid_t {
     const THREAD_AND_SCHEDULER: libc::clockid_t = 6;

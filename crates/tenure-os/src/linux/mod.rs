@@ -1,4 +1,5 @@
 pub mod bus_errors;
+pub mod cgroup;
 pub mod clock;
 pub mod descriptor;
 pub mod heirs;
@@ -8,8 +9,6 @@ pub mod process;
 pub mod shared_table;
 pub mod standard_error;
 
-#[cfg(feature = "runtime")]
-pub mod cgroup;
 #[cfg(feature = "runtime")]
 mod elf;
 #[cfg(feature = "runtime")]

@@ -24,11 +24,16 @@ pub trait Residency {
     unsafe fn carry(&self, from: Range<usize>, to: usize) -> io::Result<usize>;
 
     /// Lets the system take pages back if it needs them. They stay committed, and lose their contents.
-    /// With `upgrade`, those that were used densely as base pages come back huge.
     ///
     /// # Safety
     /// The range is whole pages, committed and idle.
-    unsafe fn offer(&self, range: Range<usize>, upgrade: bool);
+    unsafe fn offer(&self, range: Range<usize>);
+
+    /// Frees the pages that were used densely as base pages, so that they come back huge.
+    ///
+    /// # Safety
+    /// As for [`Residency::offer`].
+    unsafe fn upgrade(&self, range: Range<usize>);
 
     /// Frees the memory, so that it reads as zero, and stays committed. Only the pages in `huge` will be
     /// huge. False if the contents may not be zero.

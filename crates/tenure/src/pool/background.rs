@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
+use super::offers::Offers;
 use super::others::{Gauge, Others};
 use crate::space::{DECAY_TICKS, is_worth_a_thread};
 use tenure_os::worker::{Shift, Worker};
@@ -34,8 +35,9 @@ impl Background {
         let mut background = Self::new(decay / DECAY_TICKS.into());
         let run = move |shift: &Shift| {
             // Our files must not disturb a program that closes or numbers its own.
-            let gauge = Gauge::new(tenure_os::thread::leave_descriptors());
-            while let Some(due) = visitor.visit(|engine| background.work(engine, &gauge)) {
+            let has_own_descriptors = tenure_os::thread::leave_descriptors();
+            let (gauge, mut offers) = (Gauge::new(has_own_descriptors), Offers::new(has_own_descriptors));
+            while let Some(due) = visitor.visit(|engine| background.work(engine, &gauge, &mut offers)) {
                 shift.sleep(due.saturating_duration_since(Instant::now()))?;
             }
             Ok(())
@@ -56,26 +58,29 @@ impl Background {
     }
 
     /// Does what is due, and returns when to come back.
-    fn work(&mut self, engine: &Engine, gauge: &Gauge) -> Instant {
+    fn work(&mut self, engine: &Engine, gauge: &Gauge, offers: &mut Offers) -> Instant {
         if self.decay_due.is_some_and(|due| due <= Instant::now()) {
             decay(engine);
             self.decay_due = Instant::now().checked_add(self.tick);
         }
-        let watch_due = engine.residency().and_then(|_| self.watch(engine, gauge));
+        let watch_due = engine.residency().and_then(|_| self.watch(engine, gauge, offers));
         [self.decay_due, watch_due].into_iter().flatten().fold(Instant::now() + LONGEST_SLEEP, Instant::min)
     }
 
     /// `None` if there are no idle pages, and the pool will wake the thread when there are.
-    fn watch(&mut self, engine: &Engine, gauge: &Gauge) -> Option<Instant> {
+    fn watch(&mut self, engine: &Engine, gauge: &Gauge, offers: &mut Offers) -> Option<Instant> {
         // A loop pauses on each step, and must not pay for keen looks for ever. After a long pause, it is other work.
         if self.watch_due.elapsed() > OFFER_INTERVAL {
             self.others = Others::default();
         }
         if self.watch_due <= Instant::now() {
+            // It reads files, so the pool is not locked meanwhile.
+            let may_withhold = (self.offer_due <= Instant::now())
+                .then(|| offers.may_withhold(engine.locked(|central| central.space.source().committed)));
             let interval = engine.locked(|central| {
                 let interval = self.others.make_way(gauge, &mut central.space);
-                if self.offer_due <= Instant::now() {
-                    central.space.offer_idle();
+                if let Some(may_withhold) = may_withhold {
+                    central.space.offer_idle(may_withhold);
                     self.offer_due = Instant::now() + OFFER_INTERVAL;
                 }
                 central.has_idle_pages_or_sets_alarm().then_some(interval)

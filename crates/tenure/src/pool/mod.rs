@@ -10,6 +10,7 @@ mod engine;
 mod growing;
 mod handle;
 mod lease;
+mod offers;
 mod ordered;
 mod others;
 mod page_map;

@@ -401,10 +401,10 @@ impl Space {
         self.release_surplus();
     }
 
-    /// Offers the system the idle pages.
-    pub fn offer_idle(&mut self) {
+    /// Offers the system the idle pages, unless it is large and may withhold them. That holds until the next call.
+    pub fn offer_idle(&mut self, may_withhold: bool) {
         if let Some(pages) = self.memory.pages() {
-            pages.offer_idle(&self.extents);
+            pages.offer_idle(&self.extents, may_withhold);
         }
     }
 

@@ -25,6 +25,9 @@ pub(super) const LEAST_FRESH: usize = 32 << 20;
 /// Fewer idle pages than this are not worth waking a thread for.
 pub(super) const LEAST_TO_OFFER: usize = 4 << 20;
 
+/// A smaller pool always offers its idle pages, since it can mislead the system by no more than this.
+pub(crate) const LEAST_TO_WITHHOLD: usize = 1 << 30;
+
 /// A share of some size, and some bytes for small pools.
 struct Margin {
     share: usize,

@@ -195,10 +195,17 @@ impl Source {
         moved
     }
 
-    pub(super) fn offer(&self, range: Range<usize>, upgrade: bool) {
+    pub(super) fn offer(&self, range: Range<usize>) {
         if let Some(residency) = self.residency() {
             // SAFETY: the range is whole pages, free and committed.
-            unsafe { residency.offer(range, upgrade) }
+            unsafe { residency.offer(range) }
+        }
+    }
+
+    pub(super) fn upgrade(&self, range: Range<usize>) {
+        if let Some(residency) = self.residency() {
+            // SAFETY: the range is whole pages, free and committed.
+            unsafe { residency.upgrade(range) }
         }
     }
 

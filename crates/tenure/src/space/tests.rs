@@ -64,7 +64,7 @@ fn use_at_random(backend: Arc<dyn Backend>, seed: u64, mut each_step: impl FnMut
                 space.tick();
                 space.decay(0);
                 space.make_way(size);
-                space.offer_idle();
+                space.offer_idle(false);
             }
             _ => space.trim(),
         }

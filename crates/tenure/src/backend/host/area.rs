@@ -303,18 +303,25 @@ impl Area {
 
     /// # Safety
     /// As for [`Residency::offer`](crate::backend::residency::Residency::offer).
-    pub unsafe fn offer(&mut self, range: Range<usize>, upgrade: bool) {
+    pub unsafe fn offer(&self, range: Range<usize>) {
+        let memory = self.memory(&self.indices(&range));
+        let _ = memory.free_lazily().or_else(|_| memory.discard());
+    }
+
+    /// # Safety
+    /// As for [`Area::offer`].
+    pub unsafe fn upgrade(&mut self, range: Range<usize>) {
         let upgrades = |this: &Self, index: usize| {
             let resident = || resident_bytes(this.addresses(&(index..index + 1)));
-            upgrade && this.pages[index].may_be_split() && is_dense(resident(), PAGE)
+            this.pages[index].may_be_split() && is_dense(resident(), PAGE)
         };
         let _ = self.each_run(self.indices(&range), upgrades, |this, upgrades, run| {
-            let memory = this.memory(&run);
-            if upgrades && mappings::make_room(2) {
-                this.advise(run, Mapping::Huge);
-                return memory.discard();
+            if !upgrades || !mappings::make_room(2) {
+                return Ok(());
             }
-            memory.free_lazily().or_else(|_| memory.discard())
+            let memory = this.memory(&run);
+            this.advise(run, Mapping::Huge);
+            memory.discard()
         });
     }
 

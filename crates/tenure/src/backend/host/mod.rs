@@ -250,9 +250,14 @@ impl Residency for Host {
         }
     }
 
-    unsafe fn offer(&self, range: Range<usize>, upgrade: bool) {
+    unsafe fn offer(&self, range: Range<usize>) {
         // SAFETY: the caller's promise is the same.
-        unsafe { holder(&mut self.areas.lock(), &range).offer(range, upgrade) }
+        unsafe { holder(&mut self.areas.lock(), &range).offer(range) }
+    }
+
+    unsafe fn upgrade(&self, range: Range<usize>) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { holder(&mut self.areas.lock(), &range).upgrade(range) }
     }
 
     unsafe fn renew(&self, range: Range<usize>, huge: Range<usize>) -> bool {

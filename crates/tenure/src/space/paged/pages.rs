@@ -14,7 +14,7 @@ use crate::heuristics::Heuristic;
 use crate::space::demand::Demand;
 use crate::space::extents::{Extent, ExtentId, Extents, ListId};
 use crate::space::ranges::{interior, inward, outward, overlap};
-use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE, Policy};
+use crate::space::retention::{Epoch, LEAST_FRESH, LEAST_STALE_SHARE, LEAST_TO_WITHHOLD, Policy};
 use crate::space::source::Source;
 use tenure_os::pace::Pace;
 
@@ -38,6 +38,8 @@ pub(in crate::space) struct Pages {
     unoffered: usize,
     offers: Pace,
     eager_offers: usize,
+    /// What the pool's thread said last.
+    may_withhold: bool,
 }
 
 impl Pages {
@@ -62,6 +64,7 @@ impl Pages {
             unoffered: 0,
             offers: Pace::with_head_start(OFFER_PAUSE, OFFER_HEAD_START),
             eager_offers: 0,
+            may_withhold: false,
         }
     }
 
@@ -88,7 +91,10 @@ impl Pages {
         let (whole, touched) = (inward(&block, self.geometry.page), resident(block.clone()));
         if is_dense(touched, block.len()) {
             if self.huge_pages.are_earned() && !whole.is_empty() {
-                self.source.offer(whole, true);
+                self.source.upgrade(whole.clone());
+                if !self.withholds() {
+                    self.source.offer(whole);
+                }
             }
         } else if touched > 0 && block.len() >= LEAST_FRESH {
             self.decommit(extents, id, inward(&block, self.geometry.base_page));
@@ -140,9 +146,13 @@ impl Pages {
     }
 
     /// The periodic offer of the pool's thread.
-    pub fn offer_idle(&mut self, extents: &Extents) {
-        self.eager_offers = 0;
+    pub fn offer_idle(&mut self, extents: &Extents, may_withhold: bool) {
+        (self.eager_offers, self.may_withhold) = (0, may_withhold);
         self.offer(extents);
+    }
+
+    fn withholds(&self) -> bool {
+        self.may_withhold && self.source.committed >= LEAST_TO_WITHHOLD
     }
 
     /// Offers the system the idle pages, unless offers have had their share of the time.
@@ -150,7 +160,7 @@ impl Pages {
     fn offer(&mut self, extents: &Extents) {
         self.unoffered = 0;
         let Some(began) = self.offers.is_due().then(Instant::now) else { return };
-        let (page, mut allowance) = (self.geometry.page, MOST_TO_OFFER);
+        let (page, withholds, mut allowance) = (self.geometry.page, self.withholds(), MOST_TO_OFFER);
         for extent in extents.ascending(ListId::IDLE, page).map(|id| &extents[id]) {
             let whole = inward(&extent.range(), page);
             if whole.is_empty() {
@@ -161,8 +171,11 @@ impl Pages {
                 self.reservations.uses(extent.region, whole).chunk_by_mut(|a, b| a.is_offered == b.is_offered)
             {
                 let offered = if run[0].is_offered { 0 } else { allowance.min(run.len() * page) };
-                if offered > 0 {
-                    self.source.offer(start..start + offered, self.huge_pages.are_earned());
+                if offered > 0 && self.huge_pages.are_earned() {
+                    self.source.upgrade(start..start + offered);
+                }
+                if offered > 0 && !withholds {
+                    self.source.offer(start..start + offered);
                     run[..offered / page].iter_mut().for_each(|page| page.is_offered = true);
                 }
                 (allowance, start) = (allowance - offered, start + run.len() * page);

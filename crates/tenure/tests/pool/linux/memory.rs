@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tenure::{Buffer, Pool, PoolBuilder, Request};
+use tenure_os::cgroup;
 
 use super::process::{faults, has_huge_pages, physical_bytes, status, touched};
 use crate::support::{GIB, KIB, MIB, eventually, host_pool, in_own_process};
@@ -103,6 +104,29 @@ fn what_is_kept_is_offered_to_the_system_and_gives_way_to_the_rest_of_the_proces
         eventually(|| {
             other_memory.push(std::hint::black_box(vec![1u8; MIB]));
             pool.stats().cached_bytes <= 40 * MIB
+        });
+    });
+}
+
+#[test]
+#[cfg_attr(tenure_asan, ignore)]
+fn a_large_pool_offers_its_pages_only_once_the_program_waits() {
+    let usages = cgroup::usages(&cgroup::find("/proc/self".as_ref())).unwrap();
+    if usages.iter().any(|usage| usage.used + 3 * GIB as u64 > usage.limit / 2) {
+        return eprintln!("SKIPPED: with little room, pages are always offered");
+    }
+    in_own_process(&[], || {
+        let pool = PoolBuilder::default().decay(Some(Duration::from_secs(3600))).build().unwrap();
+        // On a crowded machine, the program may seem to wait.
+        let is_withheld = (0..8).any(|_| {
+            drop(dense_blocks(&pool, 40, 32 * MIB));
+            let is_on_offer = (0..2000).any(|_| status("LazyFree") > 256 * MIB);
+            pool.stats().cached_bytes > GIB && !is_on_offer
+        });
+        assert!(is_withheld);
+        eventually(|| {
+            std::thread::sleep(Duration::from_millis(100));
+            status("LazyFree") > GIB
         });
     });
 }
