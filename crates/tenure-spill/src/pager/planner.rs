@@ -181,7 +181,9 @@ impl Planner {
     /// The pages that are needed last, from the best to evict.
     fn victims(&mut self, table: &mut Table, count: usize, spared: &foldhash::HashSet<usize>) -> Vec<usize> {
         let with = |presence| table.with(presence).filter(|(address, _)| !spared.contains(address));
-        let distance = |name| Reverse(self.forecast.distance(name).unwrap_or(usize::MAX));
+        // The forecast has a page once for each operation, so it would give up the very pages that one keeps going over.
+        let forecast = Some(&self.forecast).filter(|_| !self.is_thrashing());
+        let distance = |name| Reverse(forecast.and_then(|it| it.distance(name)).unwrap_or(usize::MAX));
         let mut armed: Vec<_> =
             with(Presence::Armed).map(|(at, page)| (distance(page.name), page.used, page.rank, at)).collect();
         if armed.len() > count {
