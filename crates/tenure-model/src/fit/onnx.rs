@@ -24,6 +24,9 @@ const NOISE_BYTES: u64 = 512 << 10;
 /// A model that only ONNX Runtime loads is taken if the others are this much slower.
 const UNPORTABLE: f64 = 1.08;
 const MAX_TRIALS: usize = 6;
+/// After each of the first few misses, a rewriting that is at most so much slower is tried before any slower one.
+const CHEAP: f64 = 1.1;
+const CHEAP_TRIALS: usize = 2;
 
 type Priced<'a> = (Choice<'a>, Session);
 
@@ -167,7 +170,7 @@ fn best<'a>(forms: &'a [Fitter<'a>], ram: u64, trials: &mut Trials) -> Result<Op
     }
     let (mut least, mut goal) =
         (None::<Found>, if trials.can_run() { (ram as f64 * HOPE) as u64 } else { ram });
-    for _ in 0..MAX_TRIALS {
+    for trial in 0..MAX_TRIALS {
         let Some(at) = pick(&left, goal, forms[0].network.time()) else { break };
         let (choice, predicted) = left.remove(at);
         let content = choice.write()?;
@@ -179,6 +182,8 @@ fn best<'a>(forms: &'a [Fitter<'a>], ram: u64, trials: &mut Trials) -> Result<Op
             continue;
         };
         let bytes = needed(&outcome.session);
+        let is_cheap = |it: &&Priced| trial < CHEAP_TRIALS && demerit(&it.0) <= demerit(&choice) * CHEAP;
+        let cheap_bytes = left[at..].iter().take_while(is_cheap).last().map_or(0, |it| it.1.bytes());
         if least.as_ref().is_none_or(|least| bytes < needed(&least.outcome.session)) {
             least = Some(Found { choice, content, outcome });
         }
@@ -187,7 +192,7 @@ fn best<'a>(forms: &'a [Fitter<'a>], ram: u64, trials: &mut Trials) -> Result<Op
             break;
         }
         // The others are probably off by as much.
-        goal = goal.min(predicted.bytes().saturating_sub(bytes - ram));
+        goal = goal.min(predicted.bytes().saturating_sub(bytes - ram).max(cheap_bytes));
     }
     Ok(least)
 }
