@@ -22,5 +22,7 @@ pub(crate) use annex::Annex;
 pub(crate) use demand::{Demand, Effort, Placement};
 pub(crate) use extents::{Extent, ExtentId, ID_BITS, ListId};
 pub(crate) use memory::Supply;
-pub(crate) use retention::{DECAY_TICKS, LEAST_TO_WITHHOLD, Policy, is_worth_a_thread};
+#[cfg(target_os = "linux")]
+pub(crate) use retention::LEAST_TO_WITHHOLD;
+pub(crate) use retention::{DECAY_TICKS, Policy, is_worth_a_thread};
 pub(crate) use slabs::{SlabId, Slabs, Slot};
