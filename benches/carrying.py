@@ -41,8 +41,8 @@ def layer(at: int, source: str, padding: int) -> list[onnx.NodeProto]:
 
 
 def model(nodes: list[onnx.NodeProto], stored: list[onnx.TensorProto]) -> onnx.ModelProto:
-    ends = ([value(name, FLOAT, [1, 3, HEIGHT, WIDTH])] for name in ("x", "y"))
-    graph = helper.make_graph(nodes, "stack", *ends, stored)
+    inputs, outputs = ([value(name, FLOAT, [1, 3, HEIGHT, WIDTH])] for name in ("x", "y"))
+    graph = helper.make_graph(nodes, "stack", inputs, outputs, stored)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
