@@ -67,12 +67,6 @@ impl<'a> Node<'a> {
         Ok(&self.input(index)?.shape)
     }
 
-    /// The shape of an input that must have `N` dimensions.
-    pub fn dims<const N: usize>(&self, index: usize) -> Outcome<[Dim; N]> {
-        let shape = self.shape(index)?;
-        Ok(shape.try_into().map_err(|_| format!("its input {index} should have {N} dimensions"))?)
-    }
-
     /// The size of an input along an axis, which counts from the end if it is negative.
     pub fn dim(&self, index: usize, at: Dim) -> Outcome<Dim> {
         let shape = self.shape(index)?;

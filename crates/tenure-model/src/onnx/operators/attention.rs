@@ -3,7 +3,7 @@
 
 use super::family::{Family, rule};
 use super::kernel::{Kernel, ratio};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::{Axis, Outputs, Sizes};
 use crate::graph::{Dim, product};
 use crate::onnx::node::{Node, Outcome, Stop};
@@ -28,8 +28,8 @@ pub const FAMILY: Family = Family {
         rule("ms.GroupQueryAttention", grouped).taking(12, GROUPED_ATTRIBUTES),
         rule("ms.EmbedLayerNormalization", embedding).taking(9, "epsilon mask_index_type"),
         rule("ms.QEmbedLayerNormalization", embedding),
-        rule("RotaryEmbedding", rotary).taking(4, "interleaved num_heads rotary_embedding_dim"),
-        rule("ms.RotaryEmbedding", rotary)
+        rule("RotaryEmbedding", uncut).taking(4, "interleaved num_heads rotary_embedding_dim"),
+        rule("ms.RotaryEmbedding", uncut)
             .taking(4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale"),
     ],
     kernel,
@@ -124,10 +124,6 @@ fn embedding(node: &Operands) -> Outcome<Outputs> {
     let samples = node.along(batch, [0, 1, 7, 8].map(|position| (position, 0)));
     let outputs = Outputs::from_iter([samples, Axis::whole(length), Axis::whole(node.size(2, -1)?)]);
     Ok(Outputs { others: vec![vec![batch.clone()], outputs.first()], ..outputs })
-}
-
-fn rotary(node: &Operands) -> Outcome<Outputs> {
-    node.like_first(|_| false)
 }
 
 fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {

@@ -2,7 +2,7 @@
 //! Their input is a row of features, or a matrix with one such row for each example.
 
 use super::family::{Family, rule};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::Outputs;
 use crate::graph::Dim;
 use crate::onnx::element::Element;
@@ -13,7 +13,7 @@ const SCALERS: &str = "ml.Binarizer ml.CategoryMapper ml.Imputer ml.LabelEncoder
 
 pub const FAMILY: Family = Family {
     rules: &[
-        rule(SCALERS, |node| node.like_first(|_| false)),
+        rule(SCALERS, uncut),
         rule("ml.OneHotEncoder", |node| with_last(node.sizes(0)?, listed(node, "cats_"))),
         rule("ml.ArrayFeatureExtractor", extractor),
         rule("ml.FeatureVectorizer", |node| table(node, node.ints("inputdimensions").iter().flatten().sum())),

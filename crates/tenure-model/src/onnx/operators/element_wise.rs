@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::family::{Family, MANY, rule};
 use super::kernel::{Kernel, Layouts, Reuse};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::Outputs;
 use crate::graph::Dim;
 use crate::onnx::node::{Node, Outcome};
@@ -92,7 +92,7 @@ fn dropout(node: &Operands) -> Outcome<Outputs> {
 
 fn quantiser(node: &Operands) -> Outcome<Outputs> {
     match node.fixed(1).as_deref() {
-        _ if node.int("block_size", 0) != 0 => node.like_first(|_| false),
+        _ if node.int("block_size", 0) != 0 => uncut(node),
         Ok([] | [1]) => node.like_first(|_| true),
         _ => node.like_first(|axis| node.axis(1).is_ok_and(|scaled| axis != scaled)),
     }

@@ -1,7 +1,7 @@
 //! Operators that make a tensor from settings, or from another's shape.
 
 use super::family::{Family, rule};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::Outputs;
 use crate::graph::Dim;
 use crate::onnx::node::{Node, Outcome, axis};
@@ -13,22 +13,18 @@ pub const FAMILY: Family = Family {
         rule("ConstantOfShape", |node| Ok(Outputs::whole(node.stated_shape(0)?))).taking(1, "value"),
         rule("Range", range).taking(3, "stash_type"),
         rule("OneHot", one_hot).taking(3, "axis"),
-        rule("EyeLike", like_first).taking(1, "dtype k"),
+        rule("EyeLike", uncut).taking(1, "dtype k"),
         rule("Shape", |node| Ok(Outputs::whole([measured(node)?.len() as Dim]))).taking(1, "end start"),
         rule("Size", |node| node.sizes(0).map(|_| Outputs::default())).taking(1, ""),
         rule("RandomNormal RandomUniform", |node| Ok(Outputs::whole(node.stated_shape(0)?))),
-        rule("RandomNormalLike RandomUniformLike", like_first).taking(1, "dtype high low mean scale seed"),
-        rule("Bernoulli", like_first),
+        rule("RandomNormalLike RandomUniformLike", uncut).taking(1, "dtype high low mean scale seed"),
+        rule("Bernoulli", uncut),
         rule("Multinomial", |node| {
             Ok(Outputs::whole([node.size(0, 0)?, &node.int("sample_size", 1).into()]))
         }),
     ],
     kernel: |_, _| None,
 };
-
-fn like_first(node: &Operands) -> Outcome<Outputs> {
-    node.like_first(|_| false)
-}
 
 fn range(node: &Operands) -> Outcome<Outputs> {
     let followed = || {

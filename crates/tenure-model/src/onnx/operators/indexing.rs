@@ -2,7 +2,7 @@
 
 use super::family::{Family, MANY, rule};
 use super::kernel::{BLOCK, Kernel, Layouts};
-use super::operands::{Operands, fixed};
+use super::operands::{Operands, fixed, uncut};
 use super::outputs::{Axis, Outputs, Sizes};
 use crate::graph::{Dim, product};
 use crate::onnx::node::{Node, Outcome, axes, axis};
@@ -24,17 +24,13 @@ pub const FAMILY: Family = Family {
         rule("GatherElements", |node| Ok(Outputs::whole(node.sizes(1)?))).taking(2, "axis"),
         rule("GatherND", gather_slices).taking(2, "batch_dims"),
         rule("ms.GatherND", gather_slices),
-        rule("ReverseSequence", whole).taking(2, "batch_axis time_axis"),
-        rule("ScatterElements ScatterND", whole).taking(3, "axis reduction"),
-        rule("TensorScatter", whole).taking(3, "axis mode"),
-        rule("Scatter", whole),
+        rule("ReverseSequence", uncut).taking(2, "batch_axis time_axis"),
+        rule("ScatterElements ScatterND", uncut).taking(3, "axis reduction"),
+        rule("TensorScatter", uncut).taking(3, "axis mode"),
+        rule("Scatter", uncut),
     ],
     kernel,
 };
-
-fn whole(node: &Operands) -> Outcome<Outputs> {
-    node.like_first(|_| false)
-}
 
 /// The shape of all of a node's inputs, joined along its `axis`.
 pub fn concatenated(node: &Node) -> Outcome<Shape> {

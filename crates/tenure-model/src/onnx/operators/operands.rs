@@ -38,6 +38,11 @@ pub fn fixed(size: &Size) -> Outcome<Dim> {
     size.constant().ok_or(Stop::DependsOnData)
 }
 
+/// The first input's shape, computed whole.
+pub fn uncut(node: &Operands) -> Outcome<Outputs> {
+    node.like_first(|_| false)
+}
+
 pub fn broadcast<'a>(sizes: impl Iterator<Item = &'a Size> + Clone) -> Outcome<Size> {
     let size = Size::broadcast(sizes.clone());
     match sizes.map(Size::fitted).find(|&own| own != 1 && own != size.fitted()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::family::{Family, MANY, rule};
 use super::kernel::{Kernel, ratio};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::{Axis, Outputs, Place};
 use crate::graph::{self, Dim, MAX_RANK};
 use crate::onnx::node::{Node, Outcome};
@@ -40,7 +40,7 @@ pub const FAMILY: Family = Family {
         rule("Einsum", einsum).taking(MANY, "equation"),
         rule("Det", determinant),
         rule("ms.CDist", |node| Ok(Outputs::whole([node.size(0, 0)?, node.size(1, 0)?]))),
-        rule("ms.Inverse ms.MoE ms.QMoE", |node| node.like_first(|_| false)),
+        rule("ms.Inverse ms.MoE ms.QMoE", uncut),
         rule("GRU LSTM RNN", |node| recurrent(node, node.size(2, -1)?)).taking(8, RECURRENT_ATTRIBUTES),
         rule("ms.DynamicQuantizeLSTM", |node| recurrent(node, &node.count("hidden_size")?.into())),
     ],

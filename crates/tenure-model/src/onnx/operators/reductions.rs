@@ -2,7 +2,7 @@
 
 use super::family::{Family, rule};
 use super::kernel::{Kernel, Layouts, Reuse};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::{Axis, Outputs, Sizes};
 use crate::graph::Dim;
 use crate::onnx::node::{self, Node, Outcome};
@@ -37,16 +37,12 @@ pub const FAMILY: Family = Family {
         rule("ms.QLinearSoftmax", |node| before(node, node.axis(-1)?)).taking(5, "axis opset"),
         rule("CumProd CumSum", cumulative).taking(2, "exclusive reverse"),
         rule("Trilu", |node| before(node, node.rank(0)?.saturating_sub(2))).taking(2, "upper"),
-        rule("DynamicQuantizeLinear", |node| Ok(whole(node)?.with_others([vec![], vec![]]))).taking(1, ""),
-        rule("MeanVarianceNormalization", whole).taking(1, "axes epsilon"),
-        rule("LogCumSumExp ms.BiasSoftmax ms.Trilu", whole),
+        rule("DynamicQuantizeLinear", |node| Ok(uncut(node)?.with_others([vec![], vec![]]))).taking(1, ""),
+        rule("MeanVarianceNormalization", uncut).taking(1, "axes epsilon"),
+        rule("LogCumSumExp ms.BiasSoftmax ms.Trilu", uncut),
     ],
     kernel,
 };
-
-fn whole(node: &Operands) -> Outcome<Outputs> {
-    before(node, 0)
-}
 
 fn before(node: &Operands, end: usize) -> Outcome<Outputs> {
     node.like_first(|axis| axis < end)
@@ -127,7 +123,7 @@ fn softmax(node: &Operands) -> Outcome<Outputs> {
 
 fn cumulative(node: &Operands) -> Outcome<Outputs> {
     let across = node.int_scalar(1).and_then(|axis| node::axis(axis, node.rank(0)?));
-    across.map_or_else(|_| whole(node), |across| all_but(node, across))
+    across.map_or_else(|_| uncut(node), |across| all_but(node, across))
 }
 
 fn kernel(node: &Node, output: &[Dim]) -> Option<Kernel> {

@@ -1,7 +1,7 @@
 //! Operators whose sizes depend on data, and what is known of them all the same.
 
 use super::family::{Family, rule};
-use super::operands::Operands;
+use super::operands::{Operands, uncut};
 use super::outputs::{Axis, Outputs};
 use crate::graph::{Dim, MAX_RANK, product};
 use crate::onnx::node::{Node, Outcome, Stop};
@@ -32,7 +32,7 @@ fn compress(node: &Operands) -> Outcome<Outputs> {
     if node.attribute("axis").is_none() {
         return Ok(Outputs::whole([Size::product(node.sizes(0)?).minimum(count)]));
     }
-    let mut outputs = node.like_first(|_| false)?;
+    let mut outputs = uncut(node)?;
     outputs.axes[node.axis(0)?] = Axis::whole(count);
     Ok(outputs)
 }
@@ -46,7 +46,7 @@ pub fn worst_case(node: &Node, output: usize) -> Option<Shape> {
         ("Unique" | "Compress", None) => Some(vec![product(shape)]),
         ("Unique" | "Compress" | "TopK" | "Slice" | "Split", _) => Some(shape.to_vec()),
         ("NonMaxSuppression", _) => {
-            let [batch, classes, boxes] = node.dims(1).ok()?;
+            let &[batch, classes, boxes] = node.shape(1).ok()? else { return None };
             Some(vec![batch * classes * node.int_scalar(2).map_or(boxes, |most| most.clamp(0, boxes)), 3])
         }
         _ => None,

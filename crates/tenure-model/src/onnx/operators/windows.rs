@@ -3,7 +3,7 @@
 
 use super::family::{Family, rule};
 use super::kernel::{BLOCK, Kernel, Layout, Layouts, ratio};
-use super::operands::{Operands, fixed};
+use super::operands::{Operands, fixed, uncut};
 use super::outputs::{Axis, Outputs};
 use crate::graph::{Dim, product};
 use crate::onnx::element::Element;
@@ -64,7 +64,7 @@ fn transposed(node: &Operands) -> Outcome<Outputs> {
 
 /// Its second output is the history that the next call needs.
 fn causal(node: &Operands) -> Outcome<Outputs> {
-    let ([batch, channels, _], outputs) = (node.sized(0)?, node.like_first(|_| false)?);
+    let ([batch, channels, _], outputs) = (node.sized(0)?, uncut(node)?);
     let history = (node.size(1, 2)? - 1) * node.int("dilation", 1);
     Ok(outputs.with_others([vec![batch.clone(), channels.clone(), history]]))
 }
