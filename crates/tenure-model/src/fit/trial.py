@@ -18,6 +18,9 @@ import onnxruntime
 
 FOLDER = Path(__file__).parent
 KEPT = FOLDER / "outputs.npz"
+# How much of the runtime's code a session brings in when the file cache is cold. A warm one may have mapped
+# megabytes of it at the import, and the user's process cannot count on that.
+CODE_BYTES = 10 << 20
 # By ONNX's numbers.
 TYPES = {
     1: "f4",
@@ -37,6 +40,18 @@ TYPES = {
 
 def memory(key: str) -> int:
     return int(re.findall(key + r":\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+
+
+def resident_code() -> int:
+    total, is_code = 0, False
+    with open("/proc/self/smaps", "rb") as lines:
+        for line in lines:
+            key, value = line.split()[:2]
+            if not key.endswith(b":"):
+                is_code = b"/onnxruntime/capi/" in line
+            elif is_code and key == b"Rss:":
+                total += int(value) << 10
+    return total
 
 
 def restart_peak() -> int:
@@ -73,7 +88,8 @@ def agree(expected: Any, found: Any) -> bool:
 
 def main(task: str, model: str) -> None:
     inputs = [] if task == "probe" else json.loads((FOLDER / "inputs.json").read_text())
-    feeds, start = {given["name"]: make_input(given) for given in inputs}, restart_peak()
+    feeds = {given["name"]: make_input(given) for given in inputs}
+    code, start = resident_code(), restart_peak()
     if task == "probe":
         return
     # If the model does not fit on this machine, the kernel is to kill this process and no other.
@@ -91,10 +107,11 @@ def main(task: str, model: str) -> None:
         digests.add(tuple(hashlib.sha1(it, usedforsecurity=False).digest() for it in arrays))
     # The runtime's code, and weights that it maps, become resident as they are used.
     loaded += memory("RssFile") + memory("RssShmem") - mapped
+    peak, spared = memory("VmHWM"), max(CODE_BYTES - (resident_code() - code), 0)
     figures: dict[str, Any] = {
-        "model_bytes": max(loaded - start, 0),
+        "model_bytes": max(loaded - start, 0) + spared,
         "loading_bytes": max(loading - loaded, 0),
-        "arena_bytes": max(memory("VmHWM") - loaded, 0),
+        "arena_bytes": max(peak - loaded, 0),
         "seconds": max(min(seconds), 1e-6),
     }
     # A model that draws random numbers has no outputs to compare.
