@@ -258,6 +258,24 @@ def test_the_least_size_that_a_refusal_or_the_table_names_can_be_had(tmp_path):
     assert job.report(table[-1]["ram_bytes"])["changed"]
 
 
+def test_the_figure_does_not_depend_on_how_much_code_the_import_mapped(tmp_path):
+    """That depends on the file cache. This interpreter maps all of it."""
+    (tmp_path / "python3").write_text(f"""#!{sys.executable}
+import ctypes, runpy, sys, onnxruntime
+for line in open("/proc/self/maps"):
+    if "/onnxruntime/capi/" in line and " r" in line:
+        for page in range(*(int(end, 16) for end in line.split()[0].split("-")), 4096):
+            ctypes.string_at(page, 1)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+""")
+    (tmp_path / "python3").chmod(0o755)
+    job = Job(tmp_path, image_network(filtered), IMAGE)
+    usual, mapped = (job.report(1 << 30, path=path)["session"] for path in (None, tmp_path))
+    assert mapped["measured"]
+    assert mapped["model_bytes"] == pytest.approx(usual["model_bytes"], abs=MIB)
+
+
 def test_a_model_that_does_not_run_on_made_up_inputs_is_still_fitted(tmp_path):
     b = networks.Builder(0, 17)
     x = b("Gather", b.weights(1, 8), b("Add", b.input("x", [9], TensorProto.INT64), b.constant(5)))
