@@ -1,6 +1,7 @@
 """Each block is tied to the line that made it."""
 
 import json
+import subprocess
 import textwrap
 
 import pytest
@@ -232,3 +233,59 @@ def test_a_constructor_that_has_run_often_keeps_its_callers_line(profiled, tmp_p
     """
     job = profiled(source)
     assert job.bytes_by_mark(job["peak"])["made"] >= 200 * 800_000
+
+
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("pause", ["done.wait(0.001)", "done.is_set()"])
+def test_a_native_threads_memory_is_not_charged_to_a_bystander(profiled, pause):
+    job = profiled(f"""
+        import threading, numpy as np, onnxruntime
+        options, done = onnxruntime.SessionOptions(), threading.Event()
+        options.intra_op_num_threads = 2
+        session = onnxruntime.InferenceSession("model.onnx", options)
+        feed = {{"x": np.ones(1, "f4"), "shape": np.array([16384, 512])}}
+        session.run_async(["y"], feed, lambda *_: done.set(), None)
+        while not {pause}:
+            tick = np.empty(4)  # bystander
+        """)
+    assert job["peak_live_bytes"] > 64 * MIB
+    assert job.bytes_by_mark(job["peak"]).get("bystander", 0) < MIB
+
+
+WORKER = """
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+static pthread_t thread;
+void *kept[300];
+volatile int is_done;
+static void *work(void *unused) {
+    usleep(50000);
+    for (int i = 0; i < 300; i++, usleep(2000)) kept[i] = memset(malloc(1 << 20), 1, 1 << 20);
+    is_done = 1;
+    return unused;
+}
+void start(void) { pthread_create(&thread, 0, work, 0); }
+void run(void) { start(); pthread_join(thread, 0); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "owner"),
+    [("library.run()", "call"), ("library.start(); threading.Thread(target=spin).start()", None)],
+)
+def test_a_queue_for_the_gil_is_told_from_a_call_that_waits(profiled, tmp_path, statement, owner):
+    (tmp_path / "worker.c").write_text(WORKER)
+    subprocess.run(["cc", "-shared", "-fPIC", "worker.c", "-o", "worker.so"], cwd=tmp_path, check=True)
+    job = profiled(f"""
+        import ctypes, threading, numpy as np
+        library = ctypes.CDLL("./worker.so")
+        is_done = ctypes.c_int.in_dll(library, "is_done")
+        def spin():
+            while not is_done.value:
+                tick = np.empty(4)
+        {statement}  # call
+        spin()
+        """)
+    assert job.bytes_by_mark(job["all_blocks"]["peak"])[owner] > 290 * MIB

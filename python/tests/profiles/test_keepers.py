@@ -170,23 +170,6 @@ def test_growth_that_is_no_leak_is_not_called_nothing(profiled, command):
     assert ("Memory rose steadily" in text, "Nothing grows" in text) == (True, False)
 
 
-@pytest.mark.usefixtures("model")
-@pytest.mark.parametrize("pause", ["done.wait(0.001)", "done.is_set()"])
-def test_a_native_threads_memory_is_not_charged_to_a_bystander(profiled, pause):
-    job = profiled(f"""
-        import threading, numpy as np, onnxruntime
-        options, done = onnxruntime.SessionOptions(), threading.Event()
-        options.intra_op_num_threads = 2
-        session = onnxruntime.InferenceSession("model.onnx", options)
-        feed = {{"x": np.ones(1, "f4"), "shape": np.array([16384, 512])}}
-        session.run_async(["y"], feed, lambda *_: done.set(), None)
-        while not {pause}:
-            tick = np.empty(4)  # bystander
-        """)
-    assert job["peak_live_bytes"] > 64 * MIB
-    assert job.bytes_by_mark(job["peak"]).get("bystander", 0) < MIB
-
-
 def test_statements_are_whole_and_files_of_one_name_are_told_apart(profiled, tmp_path):
     for folder in ("encoder", "decoder"):
         (tmp_path / folder).mkdir()

@@ -10,6 +10,8 @@ pub mod shared_table;
 pub mod standard_error;
 
 #[cfg(feature = "runtime")]
+pub mod activity;
+#[cfg(feature = "runtime")]
 mod elf;
 #[cfg(feature = "runtime")]
 pub mod exit;

@@ -68,23 +68,6 @@ pub fn proportional_memory(pid: u32) -> Option<u64> {
     Some(figure(&text, "Pss_Anon")? + figure(&text, "Pss_Shmem")?)
 }
 
-/// Whether a thread of this process waits for time to pass, or for a descriptor.
-pub fn is_idle(thread: u32) -> bool {
-    const CALLS: &[libc::c_long] = &[
-        libc::SYS_clock_nanosleep,
-        libc::SYS_pselect6,
-        libc::SYS_ppoll,
-        libc::SYS_epoll_pwait,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_poll,
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_epoll_wait,
-    ];
-    let mut text = [0; 16];
-    let text = read_setting(&format!("/proc/self/task/{thread}/syscall"), &mut text);
-    text.and_then(|text| text.split(' ').next()?.parse().ok()).is_some_and(|call| CALLS.contains(&call))
-}
-
 /// Reads this process's RSS in a microsecond. A forked child needs its own.
 pub struct Gauge(File);
 

@@ -1,5 +1,7 @@
-//! Which thread has the GIL, seen from one that does not.
+//! Which thread has the GIL, and which wait for it, seen from one that does not.
 #![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use pyo3::Python;
 use tenure_os::{linkage, peek};
@@ -7,6 +9,12 @@ use tenure_os::{linkage, peek};
 const WORD: usize = size_of::<usize>();
 
 type Holder = unsafe extern "C" fn() -> usize;
+
+/// The addresses of the interpreter's own locks. A thread that queues for the GIL waits on one of them.
+pub fn locks() -> Range<usize> {
+    let start = linkage::global(c"_PyRuntime").map_or(0, |runtime| runtime.addr().get());
+    start..start + linkage::size_of_symbol(start)
+}
 
 #[derive(Clone, Copy)]
 pub enum Gil {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Thread;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use pyo3::prelude::*;
 use tenure_os::peek;
 use tenure_profile::{Frame, FrameId, FrameKind, StackId};
@@ -15,7 +15,7 @@ use tenure_runtime::profile::{Journal, Names, StackReader, with_recorder};
 
 use super::interpreter::{Interpreter, RawFrame, TYPE};
 use super::packages::Packages;
-use super::threads::Threads;
+use super::threads::{self, Position, Threads};
 
 /// Only the innermost frames of a deeper stack are read.
 const MOST_FRAMES: usize = 256;
@@ -52,6 +52,8 @@ pub struct PythonStack {
     last: Vec<(Key, StackId)>,
     last_base: StackId,
     threads: Threads,
+    /// The instructions at which a thread has been found in a call without the GIL.
+    calls: HashSet<Key>,
     pub packages: Packages,
     /// The thread that names modules.
     pub inspector: Option<Thread>,
@@ -108,13 +110,8 @@ impl StackReader for PythonStack {
     }
 
     fn waiting(&mut self, names: &mut Names, journal: &mut Journal, must_wait: bool) -> Option<StackId> {
-        let thread = self.threads.likeliest()?;
-        let is_bystander = || thread.is_idle() || must_wait && thread.has_gil();
-        // It may have moved while its frames were read.
-        let Some(positions) = (!is_bystander()).then(|| thread.positions()).filter(|_| !is_bystander())
-        else {
-            return Some(0);
-        };
+        let positions = if must_wait { self.caller() } else { running(self.threads.likeliest()?) };
+        let Some(positions) = positions else { return threads::can_be_read().then_some(0) };
         let stack = positions.into_iter().rev().try_fold(0, |stack, position| {
             let frame = match self.lines.entry(position.instruction) {
                 Entry::Occupied(known) => *known.get(),
@@ -130,6 +127,11 @@ impl StackReader for PythonStack {
     }
 }
 
+/// A thread's frames, unless it is idle. It may have moved while they were read.
+fn running(thread: threads::Thread) -> Option<Vec<Position>> {
+    (!thread.is_idle()).then(|| thread.positions()).filter(|_| !thread.is_idle())
+}
+
 /// Whether an object of a class is still at an address.
 fn is_alive(object: usize, class: usize) -> bool {
     peek::word(object).is_some_and(|references| references != 0) && peek::word(object + TYPE) == Some(class)
@@ -140,8 +142,23 @@ impl PythonStack {
     pub fn forget(&mut self, code: usize) {
         for instruction in self.instructions.remove(&code).unwrap_or_default() {
             self.lines.remove(&instruction);
+            self.calls.remove(&instruction);
             self.last.clear();
         }
+    }
+
+    /// The frames of the call that a library's threads work for, if there is one.
+    fn caller(&mut self) -> Option<Vec<Position>> {
+        let thread = self.threads.likeliest().filter(threads::Thread::may_be_calling)?;
+        let positions = thread.positions();
+        let call = positions.first()?.instruction;
+        // It may have moved while its frames were read. Making sure takes a while, so that is done once for each call.
+        let is_calling = if self.calls.contains(&call) {
+            thread.may_be_calling()
+        } else {
+            thread.is_calling() && thread.positions().first()?.instruction == call && self.calls.insert(call)
+        };
+        is_calling.then_some(positions)
     }
 
     fn line(&mut self, names: &mut Names, journal: &mut Journal, frame: RawFrame<'_>) -> FrameId {

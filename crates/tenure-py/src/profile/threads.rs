@@ -4,16 +4,19 @@
 //! may be out of date, but it cannot fault.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use tenure_os::{clock, peek, process};
+use tenure_os::activity::Activity;
+use tenure_os::thread::uncancelled;
+use tenure_os::{clock, peek};
 use tenure_profile::Frame;
 
-use super::gil::Gil;
+use super::gil::{self, Gil};
 use super::interpreter::{self, INSTRUCTION, Interpreter, OWNED_BY_C, TAG_BITS, TYPE};
 
 const WORD: usize = size_of::<usize>();
@@ -38,6 +41,8 @@ const WAITING_IN: [&str; 7] = [
 ];
 /// A thread that has used less processor time since the last look has not run.
 const LEAST_TIME: Duration = Duration::from_micros(200);
+/// How often that time is waited for, while a thread has no processor.
+const MOST_PAUSES: usize = 200;
 
 /// What [`Interpreter`] does not need to know.
 struct Layout {
@@ -51,6 +56,7 @@ struct Layout {
     /// Where the characters of a string begin, if they are ASCII, and if not.
     characters: [usize; 2],
     gil: Option<Gil>,
+    locks: Range<usize>,
 }
 
 static LAYOUT: OnceLock<Option<Layout>> = OnceLock::new();
@@ -61,6 +67,10 @@ pub fn prepare(py: Python<'_>, interpreter: &'static Interpreter) {
         let found = Layout::find(py, interpreter).ok().flatten();
         LAYOUT.get_or_init(|| found);
     }
+}
+
+pub fn can_be_read() -> bool {
+    matches!(LAYOUT.get(), Some(Some(_)))
 }
 
 /// A frame's code object, and the instruction that it is at.
@@ -105,6 +115,7 @@ impl Layout {
             first_line: if py.version_info() < (3, 12) { 72 } else { 68 },
             characters: [header("two words")?, header("deux mots \u{e9}")?],
             gil: Gil::find(py, thread),
+            locks: gil::locks(),
         };
         let read = layout.positions(thread).next().and_then(|position| layout.describe(position));
         Ok((read == interpreter.own_frames().next().map(|frame| frame.describe())).then_some(layout))
@@ -208,20 +219,59 @@ pub struct Thread {
 impl Thread {
     /// Whether it sleeps, or waits for other threads. It is then in no call that a library's threads work for.
     pub fn is_idle(&self) -> bool {
-        LAYOUT.get().and_then(Option::as_ref).is_some_and(|layout| {
-            layout.innermost_file(self.state).is_some_and(|file| is_waiting_in(&file))
-                || layout.system_id(self.state).is_some_and(process::is_idle)
-        })
+        self.is_waiting() || self.activity() == Some(Activity::Idle)
+    }
+
+    /// Whether it may be in a call that sets other threads to work.
+    pub fn may_be_calling(&self) -> bool {
+        self.suits_a_call(self.activity())
+    }
+
+    /// The same, with more care. A thread on its way into the GIL's queue or out of it passes for a caller, so this waits
+    /// until it blocks, or has run for longer than that takes.
+    pub fn is_calling(&self) -> bool {
+        let time = || self.system_id().and_then(clock::time_of_thread).unwrap_or_default();
+        let end = time() + LEAST_TIME;
+        for _ in 0..MOST_PAUSES {
+            let activity = self.activity();
+            if !self.suits_a_call(activity) {
+                return false;
+            }
+            if activity != Some(Activity::Running) || time() >= end {
+                break;
+            }
+            uncancelled(|| std::thread::sleep(LEAST_TIME));
+        }
+        true
+    }
+
+    /// Such a call lets go of the GIL, and does not queue for it.
+    fn suits_a_call(&self, activity: Option<Activity>) -> bool {
+        let Some(Some(layout)) = LAYOUT.get() else { return false };
+        let is_queueing =
+            matches!(activity, Some(Activity::Futex(address)) if layout.locks.contains(&address));
+        let has_gil = layout.gil.is_some_and(|gil| gil.is_with(self.state));
+        !(is_queueing || has_gil || activity == Some(Activity::Idle) || self.is_waiting())
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.innermost_file().is_some_and(|file| is_waiting_in(&file))
+    }
+
+    fn innermost_file(&self) -> Option<String> {
+        LAYOUT.get()?.as_ref()?.innermost_file(self.state)
+    }
+
+    fn system_id(&self) -> Option<u32> {
+        LAYOUT.get()?.as_ref()?.system_id(self.state)
+    }
+
+    fn activity(&self) -> Option<Activity> {
+        Activity::of(self.system_id()?)
     }
 
     pub fn is_importing(&self) -> bool {
-        let file = LAYOUT.get().and_then(|layout| layout.as_ref()?.innermost_file(self.state));
-        file.is_some_and(|file| file.starts_with("<frozen importlib"))
-    }
-
-    /// A call that sets other threads to work lets go of it.
-    pub fn has_gil(&self) -> bool {
-        LAYOUT.get().and_then(|layout| layout.as_ref()?.gil).is_some_and(|gil| gil.is_with(self.state))
+        self.innermost_file().is_some_and(|file| file.starts_with("<frozen importlib"))
     }
 
     /// Its frames, from the innermost out.
