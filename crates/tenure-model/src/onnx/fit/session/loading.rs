@@ -12,6 +12,8 @@ use crate::splitting::{Action, Entry, Network, Split, Step};
 
 /// The pages of the runtime's code and tables that a session touches.
 const RUNTIME_BYTES: f64 = 10.5 * (1 << 20) as f64;
+/// Loops and slices touch more of them.
+const REWRITING_BYTES: f64 = 1.5 * (1 << 20) as f64;
 const NODE_BYTES: f64 = 9_000.0;
 /// The file is read through a buffer of up to this size.
 const BUFFER_BYTES: f64 = (4 << 20) as f64;
@@ -66,6 +68,7 @@ pub fn loading(
     let inside = || is_external.iter().filter(|it| !it.1).map(|it| bytes(*it.0));
     let nested = source.graph.tensors.iter().filter(|it| it.subgraph != 0 && it.storage == Storage::Constant);
     let parsed = RUNTIME_BYTES
+        + copies.map_or(0.0, |_| REWRITING_BYTES)
         + NODE_BYTES * nodes as f64
         + BUFFER_BYTES.min(inside().sum())
         + inside().sum::<f64>()
