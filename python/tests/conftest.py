@@ -5,6 +5,9 @@ import textwrap
 
 import pytest
 
+# ONNX Runtime would report its use over the network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 HELPERS = """
 import os, sys, tenure
 MIB = 1 << 20

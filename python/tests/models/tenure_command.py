@@ -9,8 +9,10 @@ from pathlib import Path
 COMMAND = os.environ.get("TENURE_COMMAND", str(Path(__file__).parents[3] / "target/release/tenure"))
 
 
-def tenure(*arguments):
-    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False)
+def tenure(*arguments, path=os.devnull):
+    """`fit` measures with the `python3` in the folder `path`, and without one it predicts."""
+    command, environment = [COMMAND, *map(str, arguments)], os.environ | {"PATH": str(path)}
+    return subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
 
 
 def run_plan(model, *flags):

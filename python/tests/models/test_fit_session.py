@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -16,9 +18,11 @@ from onnxruntime import quantization
 from tenure_command import COMMAND, tenure
 
 MIB = 1 << 20
+WITH_RUNTIME = os.path.dirname(sys.executable)
 USER = """
 import re, sys, numpy as np, onnxruntime
 def memory(key): return int(re.findall(key + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) << 10
+np.load(sys.argv[2]).close()  # The modules that read an archive are no part of a session.
 open("/proc/self/clear_refs", "w").write("5")
 start = memory("VmRSS")
 feeds, session = dict(np.load(sys.argv[2])), onnxruntime.InferenceSession(sys.argv[1])
@@ -116,13 +120,13 @@ class Job:
         self.original, self.fitted = folder / "model.onnx", folder / "fitted.onnx"
         onnx.save(model, self.original)
 
-    def fit(self, ram, *flags, path=None):
-        flags = [*flags, *(f"--dim={name}={size}" for name, size in self.dims.items())]
-        command = [COMMAND, "fit", self.original, f"--ram={int(ram)}", "-o", self.fitted, *flags]
-        path = os.path.dirname(sys.executable) if path is None else path
-        return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": str(path)})
+    def arguments(self, *flags):
+        return ["fit", self.original, *flags, *(f"--dim={name}={size}" for name, size in self.dims.items())]
 
-    def report(self, ram, *flags, path=None):
+    def fit(self, ram, *flags, path=WITH_RUNTIME):
+        return tenure(*self.arguments(f"--ram={int(ram)}", "-o", self.fitted, *flags), path=path)
+
+    def report(self, ram, *flags, path=WITH_RUNTIME):
         result = self.fit(ram, "--json", *flags, path=path)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
@@ -248,14 +252,14 @@ def test_a_rewriting_that_misses_makes_way_for_the_next(change, warnings, tmp_pa
     assert len(report["warnings"]) == warnings
 
 
-def test_the_least_size_that_a_refusal_or_the_table_names_can_be_had(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--no-check"]])
+def test_the_least_size_that_a_refusal_or_the_table_names_can_be_had(flags, tmp_path):
     job = Job(tmp_path, image_network(filtered), IMAGE)
-    refusal = json.loads(job.fit(MIB, "--json").stdout)
-    assert job.report(refusal["least_bytes"])["changed"]
-    table = json.loads(tenure("fit", job.original, "--json", "--dim=h=640", "--dim=w=600").stdout)[
-        "tradeoffs"
-    ]
-    assert job.report(table[-1]["ram_bytes"])["changed"]
+    refusal = json.loads(job.fit(MIB, "--json", *flags).stdout)
+    table = json.loads(tenure(*job.arguments("--json", *flags), path=WITH_RUNTIME).stdout)["tradeoffs"]
+    for ram in (refusal["least_bytes"], table[-1]["ram_bytes"]):
+        assert job.report(ram, *flags)["changed"]
+        assert job.session_bytes(job.fitted) <= ram
 
 
 def test_the_figure_does_not_depend_on_how_much_code_the_import_mapped(tmp_path):
@@ -271,9 +275,30 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """)
     (tmp_path / "python3").chmod(0o755)
     job = Job(tmp_path, image_network(filtered), IMAGE)
-    usual, mapped = (job.report(1 << 30, path=path)["session"] for path in (None, tmp_path))
+    usual, mapped = (job.report(1 << 30, path=path)["session"] for path in (WITH_RUNTIME, tmp_path))
     assert mapped["measured"]
     assert mapped["model_bytes"] == pytest.approx(usual["model_bytes"], abs=MIB)
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+def test_a_fit_leaves_no_files_however_it_ends(ending, tmp_path):
+    """Neither the model's copy, nor those of the runtime's telemetry."""
+    (tmp_path / "python3").write_text(f"""#!{sys.executable}
+import os, sys
+if "compare" in sys.argv:
+    os.killpg(0, {ending or 0})
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+""")
+    (tmp_path / "python3").chmod(0o755)
+    (scratch := tmp_path / "scratch").mkdir()
+    job = Job(tmp_path, image_network(filtered), IMAGE)
+    environment = {"PATH": str(tmp_path), "TMPDIR": str(scratch), "HOME": str(scratch)}
+    result = subprocess.run([COMMAND, *job.arguments()], env=environment, process_group=0)
+    assert result.returncode == -(ending or 0)
+    deadline = time.monotonic() + 30
+    while ending and any(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not any(scratch.iterdir())
 
 
 def test_a_model_that_does_not_run_on_made_up_inputs_is_still_fitted(tmp_path):

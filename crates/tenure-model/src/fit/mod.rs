@@ -3,6 +3,7 @@
 mod onnx;
 mod refusal;
 mod report;
+mod scratch;
 mod tflite;
 mod trial;
 mod weights;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde::Deserialize;
-use tempfile::TempDir;
 
+use super::scratch::Scratch;
 use crate::content::Content;
 use crate::onnx::Fitter;
 use crate::{Model, Options, Session};
@@ -59,7 +59,7 @@ pub struct Trials<'a> {
     fitter: &'a Fitter<'a>,
     /// `None` once trials have proved impossible.
     python: Option<&'a Path>,
-    folder: Option<TempDir>,
+    folder: Option<Scratch>,
     pub warnings: Vec<String>,
 }
 
@@ -132,8 +132,9 @@ impl<'a> Trials<'a> {
             .map_err(|error| Failure::Failed(error.to_string()))
     }
 
-    fn prepare(&self, python: &Path) -> Result<TempDir, Failure> {
+    fn prepare(&self, python: &Path) -> Result<Scratch, Failure> {
         let folder = tempfile::Builder::new().prefix("tenure-fit-").tempdir()?;
+        let folder = Scratch::new(folder, python).map_err(|_| Failure::Unable)?;
         fs::write(folder.path().join("trial.py"), SCRIPT)?;
         script(python, folder.path(), "probe").map_err(|_| Failure::Unable)?;
         fs::write(
@@ -150,6 +151,8 @@ impl<'a> Trials<'a> {
 fn script(python: &Path, folder: &Path, task: &str) -> Result<Vec<u8>, Failure> {
     let mut command = Command::new(python);
     command.arg(folder.join("trial.py")).arg(task).arg(folder.join(MODEL)).stdin(Stdio::null());
+    // Otherwise the runtime would tell its makers of the user's model.
+    command.env("ORT_DISABLE_TELEMETRY", "1");
     let output = command.output().map_err(|_| Failure::Unable)?;
     match output.status.code() {
         Some(0) => Ok(output.stdout),
