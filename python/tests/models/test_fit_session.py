@@ -262,6 +262,14 @@ def test_the_least_size_that_a_refusal_or_the_table_names_can_be_had(flags, tmp_
         assert job.session_bytes(job.fitted) <= ram
 
 
+def test_a_lucky_load_of_the_original_is_not_what_is_stated(tmp_path):
+    """At this size, the runtime's order of loading moves the session by a fifth."""
+    job = Job(tmp_path, image_network(excited), {"h": 512, "w": 512})
+    stated = [job.report(1 << 30)["ram_bytes"] for _ in range(4)]
+    assert min(stated) >= 0.97 * max(job.session_bytes(job.original) for _ in range(6))
+    assert max(stated) <= 1.1 * min(stated)
+
+
 def test_the_figure_does_not_depend_on_how_much_code_the_import_mapped(tmp_path):
     """That depends on the file cache. This interpreter maps all of it."""
     (tmp_path / "python3").write_text(f"""#!{sys.executable}

@@ -80,8 +80,8 @@ pub fn tradeoffs(model: &Model, options: &Options) -> Result<Vec<Tradeoff>> {
     with_forms(model, options, |forms| {
         let (base, undivided) = (&forms[0], Division::default());
         let (whole, mut trials) = (whole(base, &undivided), Trials::new(model, base, options));
-        let predicted = base.original();
-        let original = predicted.bytes().max(reachable(&trials.original(predicted).session));
+        let predicted @ [_, worst] = base.original();
+        let original = worst.bytes().max(reachable(&trials.original(predicted).session));
         let smaller = frontier(forms, 0, 0);
         // No size is offered that the smallest rewriting would miss.
         let mut least = 0;
@@ -162,7 +162,7 @@ fn frontier<'a>(forms: &'a [Fitter<'a>], floor: u64, ram: u64) -> Vec<Priced<'a>
 
 /// The quickest rewriting that fits, or else the smallest.
 fn best<'a>(forms: &'a [Fitter<'a>], ram: u64, trials: &mut Trials) -> Result<Option<Found<'a>>> {
-    let Session { input_bytes, model_bytes, .. } = forms[0].original();
+    let [_, Session { input_bytes, model_bytes, .. }] = forms[0].original();
     let floor = (ram.saturating_sub(input_bytes + model_bytes) as f64 * FLOOR) as u64;
     let mut left = frontier(forms, floor, ram);
     if floor > 0 && left.last().is_none_or(|least| least.1.bytes() > ram) {

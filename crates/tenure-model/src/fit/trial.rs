@@ -73,9 +73,15 @@ impl<'a> Trials<'a> {
     }
 
     /// Runs the model as it is, and keeps its outputs.
-    pub fn original(&mut self, predicted: Session) -> Outcome {
+    pub fn original(&mut self, [best, worst]: [Session; 2]) -> Outcome {
         match self.run(&Content::quote(&self.model.bytes, &self.model.bytes), "keep") {
-            Ok(run) => return self.outcome(&run, predicted),
+            Ok(mut run) => {
+                // This load was a lucky one, and the user's may not be.
+                if run.arena_bytes < best.arena_bytes.midpoint(worst.arena_bytes) {
+                    run.arena_bytes += worst.arena_bytes - best.arena_bytes;
+                }
+                return self.outcome(&run, worst);
+            }
             Err(Failure::Unable) => self.python = None,
             Err(Failure::Killed) => {
                 self.warnings.push("the original was killed as it ran, so no outputs are compared".into())
@@ -87,7 +93,7 @@ impl<'a> Trials<'a> {
                 ));
             }
         }
-        Outcome::predicted(predicted)
+        Outcome::predicted(worst)
     }
 
     /// `None` if the rewriting is of no use.

@@ -80,8 +80,8 @@ impl<'a> Fitter<'a> {
         Predictor { source, network, kernels, inferred }
     }
 
-    /// The model as it is.
-    pub fn original(&self) -> Session {
+    /// The model as it is, at best and at worst.
+    pub fn original(&self) -> [Session; 2] {
         self.predictor().original()
     }
 

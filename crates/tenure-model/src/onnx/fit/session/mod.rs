@@ -37,12 +37,13 @@ pub struct Predictor<'a> {
 }
 
 impl Predictor<'_> {
-    /// The model as it is. Whether the arena's first request is a small one differs between loads.
-    pub fn original(&self) -> Session {
+    /// The model as it is, at best and at worst. Whether the arena's first request is a small one differs between loads.
+    pub fn original(&self) -> [Session; 2] {
         let entries: Vec<_> = (0..self.network.steps.len()).map(Entry::Whole).collect();
         self.with_schedule(&entries, None, |schedule, session| {
             let play = |starts_small| Play { starts_small, ..Play::default() }.arena_bytes(schedule);
-            Session { arena_bytes: play(false).max(play(true)), ..session }
+            let (large, small) = (play(false), play(true));
+            [large.min(small), large.max(small)].map(|arena_bytes| Session { arena_bytes, ..session })
         })
     }
 
