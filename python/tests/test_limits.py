@@ -241,6 +241,46 @@ assert errors == 4
     program(WITHIN_400_MIB + source)
 
 
+@pytest.mark.parametrize("plain", [False, True], ids=["launcher", "install"])
+@pytest.mark.parametrize("gil", ["PyDLL", "CDLL"], ids=["GIL-kept", "GIL-released"])
+@pytest.mark.parametrize("ask", ["b'x'.__mul__", "numpy.empty", "torch.empty"])
+def test_a_refusal_takes_the_place_of_an_interruption(program, ask, gil, plain):
+    source = f"""
+import ctypes, mmap, numpy{", torch" * ("torch" in ask)}
+from functools import partial
+pages = mmap.mmap(-1, 420 * MIB, flags=mmap.MAP_PRIVATE)
+address, libc = ctypes.byref(ctypes.c_char.from_buffer(pages)), ctypes.{gil}(None)
+steps = [partial(libc.memset, address, 1, len(pages)), partial(libc.usleep, 500_000)]
+steps.append(partial({ask}, 100 * MIB))
+limit()
+try:
+    # No instruction of Python's runs between the steps, so the interruption has to wait.
+    list(map(partial.__call__, steps))
+except {"RuntimeError" if "torch" in ask else "MemoryError"} as error:
+    for _ in range(30):
+        time.sleep(0.01)
+    print(error)
+else:
+    raise AssertionError("nothing was raised")
+"""
+    assert "keeps growing" not in program(WITHIN_400_MIB + source, plain=plain).stdout
+
+
+def test_refusals_that_are_ignored_do_not_put_an_interruption_off(program):
+    source = """
+import ctypes
+malloc, kept = ctypes.PyDLL(None).malloc, []
+most = limit()
+def grow():
+    for _ in range(1000):
+        kept.append([str(n) for n in range(20_000)])
+        assert not malloc(1000 * MIB)
+assert "keeps growing" in raised(MemoryError, grow)
+assert rss("VmHWM") < most + 150 * MIB
+"""
+    program(WITHIN_400_MIB + source)
+
+
 def test_a_job_that_is_near_its_limit_and_level_goes_on(program):
     source = """
 import numpy

@@ -37,18 +37,22 @@ const IMPORT_WAITS: u32 = 25;
 static COLLECTOR: PerProcess<Worker<()>> = PerProcess::new();
 static WANTS_EARLY_COLLECTION: AtomicBool = AtomicBool::new(false);
 static WANTS_INTERRUPTION: AtomicBool = AtomicBool::new(false);
+static WANTS_RECALL: AtomicBool = AtomicBool::new(false);
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 /// How many collections have been waited for, and how many of those are done.
 static AWAITED: AtomicU64 = AtomicU64::new(0);
 static DONE: AtomicU64 = AtomicU64::new(0);
-/// How often an interruption has reached the program.
+/// How many errors have reached the program.
 static DELIVERED: AtomicU64 = AtomicU64::new(0);
+/// The thread that an interruption is on its way to, or 0.
+static RECIPIENT: AtomicU64 = AtomicU64::new(0);
 
 type CurrentThread = extern "C" fn() -> *mut ffi::PyThreadState;
 static CURRENT_THREAD: OnceLock<Option<CurrentThread>> = OnceLock::new();
 
 unsafe extern "C" {
     fn PyThreadState_SetAsyncExc(thread: c_ulong, class: *mut ffi::PyObject) -> c_int;
+    safe fn PyThread_get_thread_ident() -> c_ulong;
 }
 
 struct Interpreter;
@@ -94,6 +98,36 @@ impl Program for Interpreter {
         WANTS_INTERRUPTION.store(true, SeqCst);
         wake();
     }
+
+    fn cancel_interruption(&self) {
+        DELIVERED.fetch_add(1, SeqCst);
+        if RECIPIENT.load(SeqCst) != PyThread_get_thread_ident() {
+            return;
+        }
+        if holds_the_gil() == Some(true) {
+            // SAFETY: the GIL is held.
+            recall(unsafe { Python::assume_attached() });
+        } else {
+            WANTS_RECALL.store(true, SeqCst);
+            self.collect(false);
+        }
+    }
+}
+
+/// Sends an exception to a thread, unless more than `delivered` errors have arrived by now.
+fn send(class: &Bound<'_, PyAny>, thread: c_ulong, delivered: u64) {
+    // This comes first, so that a thread that is being refused either sees it or is seen.
+    RECIPIENT.store(thread, SeqCst);
+    if DELIVERED.load(SeqCst) == delivered {
+        // SAFETY: the GIL is held. The call does nothing if that thread has ended.
+        unsafe { PyThreadState_SetAsyncExc(thread, class.as_ptr()) };
+    }
+}
+
+/// Takes back the exception that was sent, if it has not been raised.
+fn recall(_: Python<'_>) {
+    // SAFETY: the GIL is held. No code runs, since a class is in a cycle and so outlives this reference.
+    unsafe { PyThreadState_SetAsyncExc(RECIPIENT.swap(0, SeqCst), std::ptr::null_mut()) };
 }
 
 /// `make_error` turns a message into a class of exception that has it.
@@ -117,18 +151,19 @@ fn serve(shift: &Shift, pace: &mut Pace, make_error: &Py<PyAny>) -> Result<(), P
                     .take_while(is_importing)
                     .for_each(|_| py.detach(|| std::thread::sleep(IMPORT_WAIT)));
                 // Those calls may pass the GIL on. If an earlier error has arrived meanwhile, this one would hit its handler.
-                let class = class.filter(|_| DELIVERED.load(SeqCst) == delivered);
-                // SAFETY: the GIL is held. The call does nothing if that thread has ended.
-                culprit.zip(class).map(|(it, class)| unsafe {
-                    PyThreadState_SetAsyncExc(it.id as c_ulong, class.as_ptr())
-                });
+                if let Some((culprit, class)) = culprit.zip(class) {
+                    send(class.bind(py), culprit.id as c_ulong, delivered);
+                }
                 WANTS_INTERRUPTION.store(false, SeqCst);
             });
         }
         if let awaited = AWAITED.load(SeqCst)
             && awaited > DONE.load(SeqCst)
         {
-            Python::try_attach(collect);
+            Python::try_attach(|py| {
+                WANTS_RECALL.swap(false, SeqCst).then(|| recall(py));
+                collect(py);
+            });
             DONE.store(awaited, SeqCst);
         }
         if WANTS_EARLY_COLLECTION.load(SeqCst) && pace.run(|| Python::try_attach(collect)).is_some() {
@@ -155,6 +190,7 @@ pub fn set_ram(py: Python<'_>, size: &str, folder: Option<PathBuf>) -> PyResult<
 
 #[pyfunction]
 pub fn note_delivery() {
+    RECIPIENT.store(0, SeqCst);
     DELIVERED.fetch_add(1, SeqCst);
     pressure::note_delivery();
 }

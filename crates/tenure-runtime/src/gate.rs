@@ -60,6 +60,7 @@ fn persist<R>(usage: Use, attempt: impl Fn() -> Result<R, Refusal>) -> Result<R,
 /// Records a refusal that the program will get, and returns its reason.
 #[cold]
 pub fn explain(refusal: Refusal, bytes: usize) -> String {
+    pressure::note_refusal();
     let reason = match refusal {
         Refusal::Guard(reason) => reason,
         Refusal::Pool(error) => error.to_string(),

@@ -22,7 +22,7 @@ pub use crate::share::Share;
 pub use relief::note_allocations;
 pub use state::{Program, Refusal, admit, freeing, program, within};
 use tenure_os::reentry;
-pub use watcher::{note_delivery, shortage};
+pub use watcher::{note_delivery, note_refusal, shortage};
 
 static WATCHER: PerProcess<Worker<()>> = PerProcess::new();
 

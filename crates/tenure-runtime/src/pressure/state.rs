@@ -23,6 +23,9 @@ pub trait Program: Sync {
     /// The room is used up by growth that no call could refuse. This must not wait. If there is still
     /// [a shortage](super::shortage), the program is to get an error.
     fn interrupt(&self);
+
+    /// This thread is being refused. An interruption that is still on its way would hit the handler of that error.
+    fn cancel_interruption(&self) {}
 }
 
 pub enum Refusal {

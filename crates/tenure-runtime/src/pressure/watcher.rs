@@ -1,7 +1,7 @@
 //! Small objects and libraries' own allocators take memory without asking. A thread polls RSS, more often as the room
 //! shrinks, and interrupts the program before the kernel would kill it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tenure::{ByteSize, Pool};
@@ -32,6 +32,8 @@ const GRACE: u64 = 8 << 20;
 
 /// What may lie outside the pool before the next interruption, if an error has been sent since there last was room.
 static TOLERATED: AtomicU64 = AtomicU64::new(0);
+/// Whether the last such error was a refusal.
+static WAS_REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// The least and the most private memory that lies outside the pool. Its own pages come and go meanwhile.
 fn outside(pool: &Pool) -> [u64; 2] {
@@ -74,6 +76,22 @@ pub fn shortage() -> Option<String> {
 
 /// The error has reached the program. Its grace starts again, since the call that it waited for may have used that up.
 pub fn note_delivery() {
+    WAS_REFUSED.store(false, Relaxed);
+    renew_grace();
+}
+
+/// A refusal is an error too, and takes the place of an interruption. One after another does not, since a library may be
+/// ignoring them.
+pub fn note_refusal() {
+    if let Some(program) = reentry::inside(program)
+        && !WAS_REFUSED.swap(true, Relaxed)
+    {
+        renew_grace();
+        program.cancel_interruption();
+    }
+}
+
+fn renew_grace() {
     reentry::inside(|| {
         pool::get().iter().for_each(|pool| TOLERATED.store(outside(pool)[1] + GRACE, Relaxed))
     });
@@ -127,6 +145,7 @@ impl Watcher {
         self.collect_at = self.collect_at.max(spare / 2);
         if spare > GRACE {
             TOLERATED.store(0, Relaxed);
+            WAS_REFUSED.store(false, Relaxed);
         }
         if has_changed || spare == 0 {
             let [least, most] = outside(self.pool);
