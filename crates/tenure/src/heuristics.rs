@@ -23,7 +23,7 @@ heuristics! {
     HoleBudget,
     /// Holes that keep faulting in raise the ceiling.
     RisingCeiling,
-    /// A frugal pool releases holes below the ceiling.
+    /// A frugal pool releases holes below the ceiling, and spares the unused end of its last page.
     Frugality,
     /// Idle pages move to where a block needs them.
     Moves,

@@ -295,7 +295,7 @@ impl Retention {
 
     /// The same, for what a frugal pool releases besides. [`Retention::note_frugality`] must follow.
     pub fn frugal_holes(&mut self, committed: usize, pressure: Pressure, now: Instant) -> usize {
-        if !self.policy.frugal || !Heuristic::Frugality.is_on() {
+        if !self.is_frugal() {
             return 0;
         }
         let (allowance, updated) = self.purge_allowance;
@@ -304,6 +304,15 @@ impl Retention {
         let excess = committed.saturating_sub(FRUGAL_CEILING.above(self.budget(pressure.used)));
         // A part would cost faults and leave the peak where it is.
         if excess <= self.purge_allowance.0 { excess } else { 0 }
+    }
+
+    /// Whether growing to `committed` bytes takes a frugal pool past its ceiling, for no more than it has held before.
+    pub fn is_wasteful(&self, committed: usize, pressure: Pressure) -> bool {
+        self.is_frugal() && pressure.used <= self.peak() && committed > FRUGAL_CEILING.above(self.peak())
+    }
+
+    fn is_frugal(&self) -> bool {
+        self.policy.frugal && Heuristic::Frugality.is_on()
     }
 
     pub fn note_frugality(&mut self, released: usize) {

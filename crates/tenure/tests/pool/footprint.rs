@@ -144,3 +144,16 @@ fn a_frugal_pool_with_time_to_spare_releases_its_holes() {
     });
     assert!(usual == 28 * MIB && frugal < 25 * MIB, "{usual}, {frugal}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_frugal_pools_later_steps_take_no_more_than_its_first() {
+    for size in [12 * MIB + 100 * KIB, 18 * MIB + 500 * KIB, 50 * MIB + 4 * KIB] {
+        let pool = PoolBuilder::default().frugal(true).decay(None).build().unwrap();
+        for step in 0..5 {
+            let _block = tenure::HostBuffer::from_fn(&pool, size / 8, |index| index as u64).unwrap();
+            let resident = pool.resident_bytes().unwrap();
+            assert!(resident <= size + 512 * KIB, "{resident} bytes for {size} in step {step}");
+        }
+    }
+}

@@ -285,7 +285,14 @@ impl Growth<'_> {
                 Backing::Base => 0..0,
             }
         });
-        Some(overlap(fresh, huge)).filter(|huge| !huge.is_empty()).unwrap_or(fresh.end..fresh.end)
+        let mut huge = overlap(fresh, huge);
+        // As a huge page, the unused end of the block's last one would raise the peak.
+        if huge_pages.are_earned()
+            && self.retention.is_wasteful(source.committed + fresh.len(), self.pressure)
+        {
+            huge.end = huge.end.min(target.block.end / *page * *page);
+        }
+        Some(huge).filter(|huge| !huge.is_empty()).unwrap_or(fresh.end..fresh.end)
     }
 
     /// Makes the first of these fresh pages the witness, if it will show enough.
