@@ -290,7 +290,7 @@ impl Growth<'_> {
         if huge_pages.are_earned()
             && self.retention.is_wasteful(source.committed + fresh.len(), self.pressure)
         {
-            huge.end = huge.end.min(target.block.end / *page * *page);
+            huge.end = huge.end.min(inward(&target.block, *page).end);
         }
         Some(huge).filter(|huge| !huge.is_empty()).unwrap_or(fresh.end..fresh.end)
     }
